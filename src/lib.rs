@@ -1,0 +1,1 @@
+//! Reliable delivery for order-processing services.
