@@ -1,0 +1,101 @@
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+const START_LIMIT: Duration = Duration::from_secs(180);
+
+/// Leaves a watcher on the pipe from this process, then becomes the program. A line on the pipe stops the program.
+/// So does the pipe's end, which the kernel delivers however this process dies; then the folder goes too.
+const WATCHED: &str = r#"
+signal=$1 folder=$2
+shift 2
+exec 3<&0 </dev/null
+(
+    read -r keep <&3
+    kill -s "$signal" $$
+    for _ in $(seq 100); do kill -0 $$ && sleep 0.05; done
+    [ "$keep" ] || rm -rf "$folder"
+    kill -s KILL 0
+) 2>/dev/null &
+exec "$@" 3<&-
+"#;
+
+/// A background program that ends, with its children, when this value is dropped or this process dies.
+pub struct Daemon {
+    name: String,
+    launcher: Command,
+    running: Option<Child>,
+    log: PathBuf,
+    pub(crate) folder: TempDir,
+}
+
+impl Daemon {
+    /// Starts the command's program with its arguments and environment, in a temporary folder.
+    pub fn start(command: &Command) -> Self {
+        Self::start_in(new_folder(), command, "KILL", None)
+    }
+
+    pub(crate) fn start_in(folder: TempDir, command: &Command, stop_signal: &str, user: Option<u32>) -> Self {
+        let mut launcher = Command::new("/bin/sh");
+        launcher.args(["-c", WATCHED, "sh", stop_signal]).arg(folder.path());
+        launcher.arg(command.get_program()).args(command.get_args());
+        launcher.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        launcher.current_dir(&folder).process_group(0).stdin(Stdio::piped());
+        if let Some(user) = user {
+            launcher.uid(user).gid(user);
+        }
+        let name = command.get_program().to_string_lossy().into_owned();
+        let mut daemon = Self { name, launcher, running: None, log: folder.path().join("output.log"), folder };
+        daemon.restart();
+        daemon
+    }
+
+    /// Stops the program without letting it tidy up, and waits until it is gone.
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.running.take() {
+            // This fails only if the whole process group is gone already.
+            let _ = child.stdin.take().expect("a pipe to the watcher").write_all(b"keep\n");
+            child.wait().expect("waiting for a child");
+        }
+    }
+
+    /// Kills the program if it runs, and starts it again in the same folder with an empty log.
+    pub fn restart(&mut self) {
+        self.kill();
+        let log = File::create(&self.log).expect("creating a log");
+        self.launcher.stdout(log.try_clone().expect("sharing a log")).stderr(log);
+        self.running = Some(self.launcher.spawn().expect("starting a shell"));
+    }
+
+    /// All that the program has printed since it last started.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).expect("reading a log")).into_owned()
+    }
+
+    /// Waits until the program has printed `text`. Panics with its log if it exits first, or takes minutes.
+    pub fn await_output(&mut self, text: &str) {
+        let deadline = Instant::now() + START_LIMIT;
+        while !self.log().contains(text) {
+            let exit = self.running.as_mut().expect("a running program").try_wait().expect("polling a child");
+            let alive = exit.is_none() && Instant::now() < deadline;
+            assert!(alive, "{} did not print {text:?} (exit: {exit:?}):\n{}", self.name, self.log());
+            sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+pub(crate) fn new_folder() -> TempDir {
+    TempDir::with_prefix("ackord-test-").expect("creating a temporary folder")
+}

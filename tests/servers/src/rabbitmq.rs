@@ -1,0 +1,108 @@
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::sync::OnceLock;
+
+use crate::daemon::new_folder;
+use crate::{Daemon, free_port, output_of, program};
+
+const READY: &str = "Server startup complete";
+
+/// For every Erlang VM: stay on loopback, start no port mapper, and leave idle cores to the tests.
+const ERLANG_FLAGS: &str =
+    "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none +sbwtdio none";
+
+/// A RabbitMQ node with no plugins, and the user `guest`.
+pub struct RabbitMq {
+    node: Daemon,
+    port: u16,
+    mapper_port: u16,
+    _mapper: Daemon,
+}
+
+impl RabbitMq {
+    /// Starts a node of the caller's own. That takes several seconds.
+    pub fn start() -> Self {
+        Self::start_with("")
+    }
+
+    /// Starts a node with more lines in its `rabbitmq.conf`.
+    pub fn start_with(conf: &str) -> Self {
+        Self::start_with_advanced(conf, "[].")
+    }
+
+    /// Starts a node with an `advanced.config` too, for the settings that `rabbitmq.conf` has no key for.
+    pub fn start_with_advanced(conf: &str, advanced: &str) -> Self {
+        let (folder, port, mapper_port) = (new_folder(), free_port(), free_port());
+        let mut mapper =
+            Daemon::start(program("epmd").args(["-d", "-address", "127.0.0.1", "-port", &mapper_port.to_string()]));
+        mapper.await_output("epmd running");
+
+        let home = folder.path();
+        let conf = format!("listeners.tcp.1 = 127.0.0.1:{port}\n{conf}\n");
+        fs::write(home.join("rabbitmq.conf"), conf).expect("writing rabbitmq.conf");
+        fs::write(home.join("advanced.config"), advanced).expect("writing advanced.config");
+        let mut command = erlang_program("rabbitmq-server", home, mapper_port);
+        command
+            .env("RABBITMQ_CONFIG_FILE", home.join("rabbitmq.conf"))
+            .env("RABBITMQ_ADVANCED_CONFIG_FILE", home.join("advanced.config"))
+            .env("RABBITMQ_ENABLED_PLUGINS_FILE", home.join("enabled_plugins"))
+            .env("RABBITMQ_MNESIA_BASE", home.join("data"))
+            .env("RABBITMQ_LOG_BASE", home)
+            .env("RABBITMQ_LOGS", "-")
+            .env("RABBITMQ_DIST_PORT", free_port().to_string())
+            .env("RABBITMQ_SCHEDULER_BIND_TYPE", "u")
+            // Makes the start script become the VM, so that a kill reaches it.
+            .env("RUNNING_UNDER_SYSTEMD", "true");
+        let mut node = Daemon::start_in(folder, &command, "KILL", None);
+        node.await_output(READY);
+        Self { node, port, mapper_port, _mapper: mapper }
+    }
+
+    /// The one node that the tests of this binary share.
+    pub fn shared() -> &'static Self {
+        static SHARED: OnceLock<RabbitMq> = OnceLock::new();
+        SHARED.get_or_init(Self::start)
+    }
+
+    /// The `amqp://` URL of the default virtual host.
+    pub fn url(&self) -> String {
+        format!("amqp://guest:guest@127.0.0.1:{}/%2f", self.port)
+    }
+
+    /// The AMQP port on 127.0.0.1.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Runs `rabbitmqctl` on this node, and returns what it printed.
+    pub fn ctl(&self, arguments: &[&str]) -> String {
+        let port = free_port().to_string();
+        let mut command = erlang_program("rabbitmqctl", self.node.folder.path(), self.mapper_port);
+        command.env("RABBITMQ_CTL_DIST_PORT_MIN", &port).env("RABBITMQ_CTL_DIST_PORT_MAX", &port);
+        output_of(command.args(arguments))
+    }
+
+    /// Kills the node.
+    pub fn kill(&mut self) {
+        self.node.kill();
+    }
+
+    /// Kills the node if it runs, and starts it on the same port and data.
+    pub fn restart(&mut self) {
+        self.node.restart();
+        self.node.await_output(READY);
+    }
+}
+
+fn erlang_program(name: &str, home: &Path, mapper_port: u16) -> Command {
+    let mut command = program(name);
+    command
+        .env("HOME", home)
+        .env("LC_ALL", "C.UTF-8")
+        .env("ERL_AFLAGS", ERLANG_FLAGS)
+        .env("ERL_EPMD_PORT", mapper_port.to_string())
+        .env("RABBITMQ_CONF_ENV_FILE", home.join("rabbitmq-env.conf"))
+        .env("RABBITMQ_NODENAME", "rabbit@localhost");
+    command
+}
