@@ -80,11 +80,15 @@ impl Daemon {
 
     /// Waits until the program has printed `text`. Panics with its log if it exits first, or takes minutes.
     pub fn await_output(&mut self, text: &str) {
+        self.await_until(&format!("print {text:?}"), |daemon| daemon.log().contains(text));
+    }
+
+    pub(crate) fn await_until(&mut self, goal: &str, reached: impl Fn(&Self) -> bool) {
         let deadline = Instant::now() + START_LIMIT;
-        while !self.log().contains(text) {
+        while !reached(self) {
             let exit = self.running.as_mut().expect("a running program").try_wait().expect("polling a child");
             let alive = exit.is_none() && Instant::now() < deadline;
-            assert!(alive, "{} did not print {text:?} (exit: {exit:?}):\n{}", self.name, self.log());
+            assert!(alive, "{} did not {goal} (exit: {exit:?}):\n{}", self.name, self.log());
             sleep(Duration::from_millis(10));
         }
     }

@@ -1,12 +1,12 @@
 use std::fs;
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
 
 use crate::daemon::new_folder;
 use crate::{Daemon, free_port, output_of, program};
-
-const READY: &str = "Server startup complete";
 
 /// For every Erlang VM: stay on loopback, start no port mapper, and leave idle cores to the tests.
 const ERLANG_FLAGS: &str =
@@ -55,7 +55,7 @@ impl RabbitMq {
             // Makes the start script become the VM, so that a kill reaches it.
             .env("RUNNING_UNDER_SYSTEMD", "true");
         let mut node = Daemon::start_in(folder, &command, "KILL", None);
-        node.await_output(READY);
+        await_greeting(&mut node, port);
         Self { node, port, mapper_port, _mapper: mapper }
     }
 
@@ -91,8 +91,18 @@ impl RabbitMq {
     /// Kills the node if it runs, and starts it on the same port and data.
     pub fn restart(&mut self) {
         self.node.restart();
-        self.node.await_output(READY);
+        await_greeting(&mut self.node, self.port);
     }
+}
+
+/// The log cannot say when a node is ready, because it drops lines in a burst.
+fn await_greeting(node: &mut Daemon, port: u16) {
+    let greets = || -> io::Result<()> {
+        let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+        stream.write_all(b"AMQP\0\0\x09\x01")?;
+        stream.read_exact(&mut [0])
+    };
+    node.await_until("greet a client", |_| greets().is_ok());
 }
 
 fn erlang_program(name: &str, home: &Path, mapper_port: u16) -> Command {
