@@ -1,0 +1,156 @@
+//! The methods of class `connection`.
+
+use amq_protocol::protocol::AMQPClass;
+use amq_protocol::protocol::connection::{self, AMQPMethod};
+use amq_protocol::types::{AMQPValue, FieldTable};
+
+use super::connection::{Capabilities, Phase};
+use super::refusal::{Code, Refusal};
+use super::{ConnectionKey, Engine};
+use crate::access::{Credentials, MECHANISMS};
+use crate::wire::frame::PROTOCOL_HEADER;
+
+const SMALLEST_FRAME: u32 = 4096;
+const CAPABILITIES: [&str; 9] = [
+    "publisher_confirms",
+    "exchange_exchange_bindings",
+    "basic.nack",
+    "consumer_cancel_notify",
+    "connection.blocked",
+    "consumer_priorities",
+    "authentication_failure_close",
+    "per_consumer_qos",
+    "direct_reply_to",
+];
+
+fn server_properties() -> FieldTable {
+    let (mut properties, mut capabilities) = (FieldTable::default(), FieldTable::default());
+    for name in CAPABILITIES {
+        capabilities.insert(name.into(), AMQPValue::Boolean(true));
+    }
+    properties.insert("capabilities".into(), AMQPValue::FieldTable(capabilities));
+    for (name, value) in [("product", "Ackord"), ("version", env!("CARGO_PKG_VERSION")), ("platform", "Rust")] {
+        properties.insert(name.into(), AMQPValue::LongString(value.into()));
+    }
+    properties
+}
+
+fn capabilities(client_properties: &FieldTable) -> Capabilities {
+    let table = client_properties.inner().get("capabilities").and_then(AMQPValue::as_field_table);
+    let has = |name| table.and_then(|table| table.inner().get(name)) == Some(&AMQPValue::Boolean(true));
+    Capabilities {
+        blocked: has("connection.blocked"),
+        cancel_notify: has("consumer_cancel_notify"),
+        authentication_failure_close: has("authentication_failure_close"),
+    }
+}
+
+impl Engine {
+    /// Answers the first eight bytes. Any other protocol is told which one is spoken here.
+    pub(super) fn on_protocol_header(&mut self, key: ConnectionKey, header: &[u8; 8]) {
+        if header != PROTOCOL_HEADER {
+            self.outbox(key).raw(PROTOCOL_HEADER);
+            return self.end_connection(key);
+        }
+        let start = connection::Start {
+            version_major: 0,
+            version_minor: 9,
+            server_properties: server_properties(),
+            mechanisms: MECHANISMS.into(),
+            locales: "en_US".into(),
+        };
+        self.answer(key, AMQPMethod::Start(start), Phase::AwaitingStartOk);
+    }
+
+    pub(super) fn on_connection_method(&mut self, key: ConnectionKey, method: AMQPMethod) -> Result<(), Refusal> {
+        match (self.connections[key].phase, method) {
+            (_, AMQPMethod::Close(_)) => {
+                self.end_connection(key);
+                self.answer(key, AMQPMethod::CloseOk(connection::CloseOk {}), Phase::Closed);
+            }
+            (Phase::Closing, AMQPMethod::CloseOk(_)) => self.end_connection(key),
+            (Phase::Closing, _) => {}
+            (Phase::AwaitingStartOk, AMQPMethod::StartOk(start)) => self.log_in(key, &start)?,
+            (Phase::AwaitingTuneOk, AMQPMethod::TuneOk(tune)) => self.tune(key, &tune)?,
+            (Phase::AwaitingOpen, AMQPMethod::Open(open)) => self.open_connection(key, open.virtual_host.as_str())?,
+            (Phase::Open, AMQPMethod::UpdateSecret(_)) => {
+                self.answer(key, AMQPMethod::UpdateSecretOk(connection::UpdateSecretOk {}), Phase::Open);
+            }
+            (Phase::Open, AMQPMethod::Blocked(_) | AMQPMethod::Unblocked(_)) => {}
+            (phase, _) => {
+                return Err(Code::CommandInvalid.because(format!("unexpected method in connection state {phase:?}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, key: ConnectionKey, method: AMQPMethod, next: Phase) {
+        self.outbox(key).method(0, AMQPClass::Connection(method));
+        self.connections[key].phase = next;
+    }
+
+    fn log_in(&mut self, key: ConnectionKey, start: &connection::StartOk) -> Result<(), Refusal> {
+        let connection = &mut self.connections[key];
+        connection.capabilities = capabilities(&start.client_properties);
+        let credentials = Credentials::parse(start.mechanism.as_str(), start.response.as_bytes());
+        match credentials.zip(connection.peer).and_then(|(credentials, peer)| credentials.verify(peer.ip())) {
+            Some(user) => {
+                connection.user = user.into();
+                let tune = connection::Tune {
+                    channel_max: self.config.max_channels,
+                    frame_max: self.config.max_frame_bytes,
+                    heartbeat: self.config.heartbeat.as_secs() as u16,
+                };
+                self.answer(key, AMQPMethod::Tune(tune), Phase::AwaitingTuneOk);
+            }
+            None if connection.capabilities.authentication_failure_close => {
+                let reason = format!("Login was refused using authentication mechanism {}.", start.mechanism);
+                return Err(Code::AccessRefused.because(reason));
+            }
+            None => {
+                tracing::warn!(peer = ?connection.peer, "a login was refused");
+                self.end_connection(key);
+            }
+        }
+        Ok(())
+    }
+
+    fn tune(&mut self, key: ConnectionKey, tune: &connection::TuneOk) -> Result<(), Refusal> {
+        let negotiate = |name, value: u32, least, most| match value {
+            0 => Ok(most),
+            _ if value < least => {
+                Err(format!("negotiated {name} = {value} is lower than the minimum allowed value ({least})"))
+            }
+            _ if value > most => {
+                Err(format!("negotiated {name} = {value} is higher than the maximum allowed value ({most})"))
+            }
+            _ => Ok(value),
+        };
+        let refuse = |reason| Code::NotAllowed.because(reason);
+        let frame_max =
+            negotiate("frame_max", tune.frame_max, SMALLEST_FRAME, self.config.max_frame_bytes).map_err(refuse)?;
+        let channel_max =
+            negotiate("channel_max", tune.channel_max.into(), 1, self.config.max_channels.into()).map_err(refuse)?;
+        let connection = &mut self.connections[key];
+        connection.outbox.frame_max = Some(frame_max as usize);
+        connection.channel_max = channel_max as u16;
+        connection.heartbeat = u64::from(tune.heartbeat) * 1000;
+        connection.phase = Phase::AwaitingOpen;
+        Ok(())
+    }
+
+    fn open_connection(&mut self, key: ConnectionKey, host: &str) -> Result<(), Refusal> {
+        let most = self.config.max_connections;
+        let is_open_socket = |other: &&super::Connection| other.phase == Phase::Open && other.peer.is_some();
+        if self.connections.len() > most && self.connections.values().filter(is_open_socket).count() >= most {
+            return Err(
+                Code::NotAllowed.because(format!("connection refused: node connection limit ({most}) is reached"))
+            );
+        }
+        self.connections[key].host =
+            self.host(host).ok_or_else(|| Code::NotAllowed.because(format!("vhost {host} not found")))?;
+        self.answer(key, AMQPMethod::OpenOk(connection::OpenOk {}), Phase::Open);
+        self.start_heartbeats(key);
+        Ok(())
+    }
+}

@@ -1,0 +1,199 @@
+//! A message's way in: checks, routing, queue limits, and the store.
+
+use std::num::NonZeroU64;
+
+use super::arguments::{LONGEST_TTL, Overflow};
+use super::refusal::{Code, Refusal};
+use super::route::{Route, extra_keys};
+use super::{ChannelKey, Engine, ExchangeKey, QueueKey};
+use crate::store::{Message, Target};
+use crate::wire::method::{Envelope, Publish};
+use crate::wire::properties::Properties;
+use crate::wire::table::{Table, Value};
+
+/// What queues need to know of a message.
+#[derive(Clone, Copy)]
+pub struct Attributes {
+    pub persistent: bool,
+    pub priority: Option<u8>,
+    /// In milliseconds.
+    pub ttl: Option<u64>,
+}
+
+/// What became of a message.
+#[derive(Clone, Copy)]
+pub struct Receipt {
+    /// No queue refused it.
+    pub accepted: bool,
+    /// It must be synced before it is confirmed.
+    pub durable: bool,
+}
+
+fn parse_expiration(text: &[u8]) -> Result<u64, Refusal> {
+    let text = String::from_utf8_lossy(text);
+    let problem = match text.parse::<i64>().map(u64::try_from) {
+        Ok(Ok(ttl)) if ttl <= LONGEST_TTL => return Ok(ttl),
+        Ok(Ok(ttl)) => format!("{{value_too_large,{ttl}}}"),
+        Ok(Err(_)) => format!("{{value_negative,{text}}}"),
+        Err(_) => "no_integer".to_owned(),
+    };
+    Err(Code::PreconditionFailed.because(format!("invalid expiration '{text}': {problem}")))
+}
+
+impl Engine {
+    pub(super) fn check_body_size(&self, size: u64) -> Result<(), Refusal> {
+        let most = self.config.max_message_bytes;
+        if size > most.into() {
+            let reason = format!("message size {size} is larger than configured max size {most}");
+            return Err(Code::PreconditionFailed.because(reason));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn publish(
+        &mut self,
+        key: ChannelKey,
+        publish: Publish<'_>,
+        wire: &[u8],
+        body: &[u8],
+    ) -> Result<(), Refusal> {
+        let exchange = self.check_publish(key, publish, body)?;
+        let properties = Properties::parse(wire).map_err(|error| Code::FrameError.because(error))?;
+        let attributes = self.check_properties(key, &properties)?;
+        let rewritten = self.rewrite_properties(key, &properties)?;
+        let Publish { routing_key, mandatory, .. } = publish;
+        let message =
+            Message { exchange: publish.exchange, routing_key, properties: rewritten.as_deref().unwrap_or(wire), body };
+        self.counters.published += 1;
+
+        let mut route = std::mem::take(&mut self.scratch.route);
+        match properties.headers.map(Table) {
+            None => self.route(exchange, std::iter::once(routing_key), Table::default(), &mut route),
+            Some(headers) => {
+                let keys = [routing_key].into_iter().chain(extra_keys(headers, "CC")).chain(extra_keys(headers, "BCC"));
+                self.route(exchange, keys, headers, &mut route);
+            }
+        }
+        if self.channels[key].transaction.is_some() {
+            return self.stage(key, &message, attributes, route, mandatory);
+        }
+        let Receipt { accepted, durable } = self.distribute(key, &message, attributes, &route, mandatory);
+        self.scratch.route = route;
+        self.owe_confirm(key, accepted, durable);
+        self.serve_queues();
+        Ok(())
+    }
+
+    #[inline]
+    fn check_publish(&self, key: ChannelKey, publish: Publish<'_>, body: &[u8]) -> Result<ExchangeKey, Refusal> {
+        if publish.immediate {
+            return Err(Code::NotImplemented.because("immediate=true"));
+        }
+        self.check_body_size(body.len() as u64)?;
+        let host = self.channels[key].host;
+        let exchange = self.find_exchange(host, publish.exchange)?;
+        if self.exchanges[exchange].internal {
+            let exchange = self.describe("exchange", publish.exchange, host);
+            return Err(Code::AccessRefused.because(format!("cannot publish to internal {exchange}")));
+        }
+        Ok(exchange)
+    }
+
+    #[inline]
+    fn check_properties(&self, key: ChannelKey, properties: &Properties<'_>) -> Result<Attributes, Refusal> {
+        if let Some(claimed) = properties.user_id {
+            let user = &self.connections[self.channels[key].connection].user;
+            if claimed != user.as_bytes() {
+                let claimed = String::from_utf8_lossy(claimed);
+                let reason = format!("user_id property set to '{claimed}' but authenticated user was '{user}'");
+                return Err(Code::PreconditionFailed.because(reason));
+            }
+        }
+        if let Some(headers) = properties.headers.map(Table) {
+            headers.validate(self.config.max_table_depth).map_err(|error| Code::FrameError.because(error))?;
+            let mut keys = headers.fields().filter(|field| matches!(field.name, b"CC" | b"BCC"));
+            if let Some(field) = keys.find(|field| !matches!(field.value, Value::Array(_))) {
+                let name = String::from_utf8_lossy(field.name);
+                let reason = format!("invalid message: {{unacceptable_type_in_header,\"{name}\"}}");
+                return Err(Code::PreconditionFailed.because(reason));
+            }
+        }
+        let ttl = properties.expiration.map(parse_expiration).transpose()?;
+        Ok(Attributes { persistent: properties.delivery_mode == Some(2), priority: properties.priority, ttl })
+    }
+
+    /// The properties as consumers are to see them, if that is not as they were sent.
+    #[inline]
+    fn rewrite_properties(&self, key: ChannelKey, properties: &Properties<'_>) -> Result<Option<Vec<u8>>, Refusal> {
+        let reply_to = self.reply_address(key, properties.reply_to)?;
+        let blind = properties.headers.map(Table).filter(|headers| headers.get("BCC").is_some());
+        if reply_to.is_none() && blind.is_none() {
+            return Ok(None);
+        }
+        let (headers, mut wire) = (blind.map(|headers| headers.without(&["BCC"])), Vec::new());
+        let (headers, reply_to) = (headers.as_deref().or(properties.headers), reply_to.or(properties.reply_to));
+        Properties { headers, reply_to, ..*properties }.encode(&mut wire);
+        Ok(Some(wire))
+    }
+
+    /// Sends a channel's message along its route, or returns it.
+    #[inline]
+    pub(super) fn distribute(
+        &mut self,
+        key: ChannelKey,
+        message: &Message<'_>,
+        attributes: Attributes,
+        route: &Route,
+        mandatory: bool,
+    ) -> Receipt {
+        if route.is_empty() {
+            self.counters.unroutable += 1;
+            if mandatory {
+                self.counters.returned += 1;
+                let channel = &self.channels[key];
+                let number = channel.number;
+                self.outbox(channel.connection).content(number, Envelope::Return, message);
+            }
+        }
+        route.replies.iter().for_each(|&channel| self.deliver_reply(channel, message));
+        self.enqueue(message, attributes, &route.queues, true)
+    }
+
+    /// Stores a message once for all the queues that have room for it.
+    /// A dead letter that is refused is not dead-lettered in turn, which bounds the recursion.
+    pub(super) fn enqueue(
+        &mut self,
+        message: &Message<'_>,
+        attributes: Attributes,
+        queues: &[QueueKey],
+        fresh: bool,
+    ) -> Receipt {
+        let (mut targets, mut refusing) = (std::mem::take(&mut self.scratch.targets), Vec::new());
+        let (mut persistent, mut stored) = (attributes.persistent, false);
+        for &key in queues {
+            let queue = &self.queues[key];
+            if queue.refuses(&self.store, message.body.len()) {
+                refusing.push(key);
+                continue;
+            }
+            let ttl = [attributes.ttl, queue.settings.message_ttl].into_iter().flatten().min();
+            let deadline = ttl.and_then(|ttl| NonZeroU64::new(self.now + ttl));
+            targets.push(Target { lane: queue.lane_for(attributes.priority), deadline });
+            persistent |= queue.settings.quorum;
+            stored |= queue.is_stored();
+            self.wake(key);
+        }
+        if !targets.is_empty() {
+            self.store.append(message, persistent, &targets);
+        }
+        targets.clear();
+        self.scratch.targets = targets;
+        for &key in refusing.iter().filter(|_| fresh) {
+            if self.queues[key].settings.overflow == Overflow::RejectPublishDeadLetter {
+                self.dead_letter(key, message, super::dead_letter::Reason::MaxLength);
+            }
+        }
+        Receipt { accepted: refusing.is_empty(), durable: persistent && stored }
+    }
+}

@@ -1,0 +1,328 @@
+//! Queues: their lanes and limits, and declaring, purging and deleting them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use amq_protocol::protocol::{AMQPClass, queue};
+use foldhash::HashSet;
+
+use super::arguments::{Arguments, COMPARED, Overflow, Settings, check_equivalent, encode_arguments};
+use super::catalog::QueueDefinition;
+use super::refusal::{Code, Refusal, check_flags, inequivalent};
+use super::reply_to::REPLY_QUEUE;
+use super::timers::{Armed, Timer};
+use super::{ChannelKey, ConnectionKey, ConsumerKey, Engine, HostKey, QueueKey};
+use crate::routing::Binding;
+use crate::store::{LaneId, Store, Tally};
+use crate::wire::table::Table;
+
+#[derive(Default)]
+pub struct Queue {
+    pub host: HostKey,
+    pub name: Box<str>,
+    pub durable: bool,
+    pub auto_delete: bool,
+    /// The connection of an exclusive queue.
+    pub owner: Option<ConnectionKey>,
+    pub arguments: Box<[u8]>,
+    pub settings: Settings,
+    /// One for each priority, lowest first.
+    pub lanes: Box<[LaneId]>,
+    /// In a quorum queue, the lane of dead letters that no queue has taken yet.
+    pub limbo: Option<LaneId>,
+    /// In order of arrival, so the first is the single active one.
+    pub consumers: Vec<ConsumerKey>,
+    /// The consumers that may have room, in the order in which they are offered messages.
+    pub rotation: VecDeque<ConsumerKey>,
+    pub bindings: HashSet<Arc<Binding>>,
+    pub unacked: u64,
+    pub requeues: u64,
+    pub awake: bool,
+    pub postponed: bool,
+    pub timer: Armed,
+    last_used: u64,
+    /// How many messages in a row came from the top lane.
+    streak: u8,
+}
+
+impl Queue {
+    /// Whether it outlives the broker's process.
+    pub fn is_stored(&self) -> bool {
+        self.durable && self.owner.is_none()
+    }
+
+    pub fn ready(&self, store: &Store) -> Tally {
+        self.lanes.iter().map(|&lane| store.ready(lane)).sum()
+    }
+
+    pub fn message_count(&self, store: &Store) -> u32 {
+        self.ready(store).messages.try_into().unwrap_or(u32::MAX)
+    }
+
+    /// A quorum queue has two priorities: normal, and above 4.
+    #[inline]
+    pub fn lane_for(&self, priority: Option<u8>) -> LaneId {
+        let priority = priority.unwrap_or(0);
+        let rank = if self.settings.quorum { (priority > 4).into() } else { usize::from(priority) };
+        self.lanes[rank.min(self.lanes.len() - 1)]
+    }
+
+    /// The highest lane with a ready message, except that a quorum queue takes requeued ones first,
+    /// and lets a normal one pass after two high.
+    #[inline]
+    pub fn next_lane(&self, store: &Store) -> Option<LaneId> {
+        let requeued = self.lanes.iter().filter_map(|&lane| Some((store.requeued_rank(lane)?, lane)));
+        if let Some((_, lane)) = self.settings.quorum.then(|| requeued.min()).flatten() {
+            return Some(lane);
+        }
+        let mut lanes = self.lanes.iter().copied().filter(|&lane| store.ready(lane).messages > 0);
+        if self.settings.quorum && self.streak >= 2 { lanes.next() } else { lanes.next_back() }
+    }
+
+    pub fn lane_to_drop_from(&self, store: &Store) -> Option<LaneId> {
+        self.next_lane(store)
+    }
+
+    #[inline]
+    pub fn note_taken(&mut self, lane: LaneId) {
+        self.streak = if lane == self.lanes[0] { 0 } else { self.streak.saturating_add(1) };
+    }
+
+    /// Whether the queue would be past a limit with so many more messages and bytes.
+    #[inline]
+    pub fn exceeds_limit(&self, store: &Store, messages: u64, bytes: u64) -> bool {
+        let held = || self.lanes.iter().chain(&self.limbo).map(|&lane| store.ready(lane)).sum::<Tally>();
+        self.settings.max_length.is_some_and(|most| held().messages + messages > most)
+            || self.settings.max_bytes.is_some_and(|most| held().bytes + bytes > most)
+    }
+
+    /// A quorum queue refuses only once it is past its limit.
+    #[inline]
+    pub fn refuses(&self, store: &Store, body_bytes: usize) -> bool {
+        let (messages, bytes) = if self.settings.quorum { (0, 0) } else { (1, body_bytes as u64) };
+        self.settings.overflow != Overflow::DropHead && self.exceeds_limit(store, messages, bytes)
+    }
+}
+
+impl Engine {
+    pub(super) fn describe_queue(&self, key: QueueKey) -> String {
+        self.describe("queue", &*self.queues[key].name, self.queues[key].host)
+    }
+
+    /// An empty name stands for the queue that the channel declared last.
+    pub(super) fn expand_queue_name<'a>(&'a self, channel: ChannelKey, name: &'a str) -> Result<&'a str, Refusal> {
+        if !name.is_empty() {
+            return Ok(name);
+        }
+        self.channels[channel]
+            .last_queue
+            .as_deref()
+            .ok_or_else(|| Code::NotFound.because("no previously declared queue"))
+    }
+
+    /// The queue, if it exists. It is an error if another connection has it to itself.
+    pub(super) fn look_up_queue(&self, channel: ChannelKey, name: &str) -> Result<Option<QueueKey>, Refusal> {
+        let (name, channel) = (self.expand_queue_name(channel, name)?, &self.channels[channel]);
+        match self.hosts[channel.host].queues.get(name.as_bytes()).copied() {
+            Some(key) if self.queues[key].owner.is_some_and(|owner| owner != channel.connection) => {
+                Err(self.locked(key))
+            }
+            found => Ok(found),
+        }
+    }
+
+    pub(super) fn find_queue(&self, channel: ChannelKey, name: &str) -> Result<QueueKey, Refusal> {
+        let (name, host) = (self.expand_queue_name(channel, name)?, self.channels[channel].host);
+        let missing = || Code::NotFound.because(format!("no {}", self.describe("queue", name, host)));
+        self.look_up_queue(channel, name)?.ok_or_else(missing)
+    }
+
+    fn locked(&self, key: QueueKey) -> Refusal {
+        Code::ResourceLocked.because(format!(
+            "cannot obtain exclusive access to locked {}. It could be originally declared on another connection or \
+             the exclusive property value does not match that of the original declaration.",
+            self.describe_queue(key)
+        ))
+    }
+
+    pub(super) fn check_get(&self, key: QueueKey) -> Result<(), Refusal> {
+        let settings = &self.queues[key].settings;
+        if settings.quorum && settings.single_active_consumer {
+            let queue = self.describe_queue(key);
+            let reason = format!(
+                "cannot obtain access to locked {queue}. basic.get operations are not supported by quorum queues with single active consumer"
+            );
+            return Err(Code::ResourceLocked.because(reason));
+        }
+        Ok(())
+    }
+
+    pub(super) fn declare_queue(&mut self, channel: ChannelKey, declare: &queue::Declare) -> Result<(), Refusal> {
+        let name = declare.queue.as_str();
+        let (queue, message_count, consumer_count) = if name == REPLY_QUEUE
+            || self.reply_channels.contains_key(name.as_bytes())
+        {
+            (declare.queue.clone(), 0, 1)
+        } else {
+            let key =
+                if declare.passive { self.find_queue(channel, name)? } else { self.ensure_queue(channel, declare)? };
+            self.note_use(key);
+            let queue = &self.queues[key];
+            self.channels[channel].last_queue = Some(queue.name.clone());
+            ((*queue.name).into(), queue.message_count(&self.store), queue.consumers.len() as u32)
+        };
+        let ok = queue::AMQPMethod::DeclareOk(queue::DeclareOk { queue, message_count, consumer_count });
+        self.reply_when_durable(channel, declare.nowait, AMQPClass::Queue(ok));
+        Ok(())
+    }
+
+    fn ensure_queue(&mut self, channel: ChannelKey, declare: &queue::Declare) -> Result<QueueKey, Refusal> {
+        let (host, connection) = (self.channels[channel].host, self.channels[channel].connection);
+        let name = match declare.queue.as_str() {
+            "" => self.generate_name("amq.gen-"),
+            name if name.starts_with("amq.") => {
+                return Err(
+                    Code::AccessRefused.because(format!("queue name '{name}' contains reserved prefix 'amq.*'"))
+                );
+            }
+            name => name.to_owned(),
+        };
+        let (arguments, resource) = (encode_arguments(&declare.arguments)?, &self.describe("queue", &name, host));
+        let settings = Arguments { table: Table(&arguments), resource }.queue_settings()?;
+        if let Some(key) = self.look_up_queue(channel, &name)? {
+            let queue = &self.queues[key];
+            if declare.exclusive != queue.owner.is_some() {
+                return Err(self.locked(key));
+            }
+            let durable = declare.durable || declare.exclusive;
+            let flags = [
+                ("durable", durable, queue.durable || declare.exclusive),
+                ("auto_delete", declare.auto_delete, queue.auto_delete),
+            ];
+            check_flags(resource, &flags)?;
+            if settings.quorum != queue.settings.quorum {
+                let kind = |settings: &Settings| if settings.quorum { "'quorum'" } else { "'classic'" };
+                return Err(inequivalent("x-queue-type", resource, kind(&settings), kind(&queue.settings)));
+            }
+            return check_equivalent(resource, &COMPARED, Table(&arguments), Table(&queue.arguments)).map(|()| key);
+        }
+        let unfit = [
+            ("auto-delete", declare.auto_delete),
+            ("exclusive-owner", declare.exclusive),
+            ("non-durable", !declare.durable),
+            ("server-named", declare.queue.is_empty()),
+        ];
+        if let Some((property, _)) = unfit.iter().find(|(_, is_set)| *is_set && settings.quorum) {
+            return Err(Code::PreconditionFailed.because(format!("invalid property '{property}' for {resource}")));
+        }
+
+        let stored = declare.durable && !declare.exclusive;
+        let count = if settings.quorum { 2 } else { usize::from(settings.max_priority) + 1 };
+        let lanes = (0..count).map(|_| self.store.open_lane(stored)).collect();
+        let limbo = settings.quorum.then(|| self.store.open_lane(stored));
+        let definition = QueueDefinition { auto_delete: declare.auto_delete, arguments, lanes, limbo };
+        if stored {
+            self.define_queue(host, &name, &definition);
+        }
+        let key = self.add_queue(host, &name, definition, settings);
+        self.queues[key].durable = declare.durable;
+        if declare.exclusive {
+            self.queues[key].owner = Some(connection);
+            self.connections[connection].exclusive_queues.insert(key);
+        }
+        Ok(key)
+    }
+
+    /// Adds a durable queue to memory.
+    pub(super) fn add_queue(
+        &mut self,
+        host: HostKey,
+        name: &str,
+        definition: QueueDefinition,
+        settings: Settings,
+    ) -> QueueKey {
+        let QueueDefinition { auto_delete, arguments, lanes, limbo } = definition;
+        let queue = Queue {
+            host,
+            name: name.into(),
+            durable: true,
+            auto_delete,
+            arguments,
+            settings,
+            lanes,
+            limbo,
+            ..Queue::default()
+        };
+        let key = self.queues.insert(queue);
+        self.hosts[host].queues.insert(name.as_bytes().into(), key);
+        key
+    }
+
+    pub(super) fn purge_queue(&mut self, channel: ChannelKey, purge: &queue::Purge) -> Result<(), Refusal> {
+        let queue = &self.queues[self.find_queue(channel, purge.queue.as_str())?];
+        let message_count = queue.message_count(&self.store);
+        queue.lanes.iter().chain(&queue.limbo).for_each(|&lane| self.store.purge(lane));
+        let ok = queue::AMQPMethod::PurgeOk(queue::PurgeOk { message_count });
+        self.reply_when_durable(channel, purge.nowait, AMQPClass::Queue(ok));
+        Ok(())
+    }
+
+    pub(super) fn delete_queue(&mut self, channel: ChannelKey, delete: &queue::Delete) -> Result<(), Refusal> {
+        let mut message_count = 0;
+        if let Some(key) = self.look_up_queue(channel, delete.queue.as_str())? {
+            let (queue, resource) = (&self.queues[key], self.describe_queue(key));
+            message_count = queue.message_count(&self.store);
+            if queue.settings.quorum && (delete.if_unused || delete.if_empty) {
+                let flag = if delete.if_unused { "if-unused" } else { "if-empty" };
+                let reason = format!(
+                    "cannot delete {resource}. queue.delete operations with {flag} flag set are not supported by quorum queues"
+                );
+                return Err(Code::NotImplemented.because(reason));
+            } else if delete.if_empty && message_count > 0 {
+                return Err(Code::PreconditionFailed.because(format!("{resource} not empty")));
+            } else if delete.if_unused && !queue.consumers.is_empty() {
+                return Err(Code::PreconditionFailed.because(format!("{resource} in use")));
+            }
+            self.remove_queue(key);
+        }
+        let ok = queue::AMQPMethod::DeleteOk(queue::DeleteOk { message_count });
+        self.reply_when_durable(channel, delete.nowait, AMQPClass::Queue(ok));
+        Ok(())
+    }
+
+    pub(super) fn remove_queue(&mut self, key: QueueKey) {
+        let bindings = self.queues[key].bindings.iter().cloned().collect();
+        self.remove_bindings(bindings);
+        if self.queues[key].is_stored() {
+            self.undefine_queue(key);
+        }
+        let mut queue = self.queues.remove(key).expect("the queue exists");
+        self.hosts[queue.host].queues.remove(queue.name.as_bytes());
+        self.timers.disarm(&mut queue.timer, Timer::Queue(key));
+        queue.lanes.iter().chain(&queue.limbo).for_each(|&lane| self.store.drop_lane(lane));
+        queue.consumers.into_iter().for_each(|consumer| self.evict_consumer(consumer));
+        if let Some(owner) = queue.owner {
+            self.connections[owner].exclusive_queues.remove(&key);
+        }
+    }
+
+    /// Restarts the wait of `x-expires`.
+    pub(super) fn note_use(&mut self, key: QueueKey) {
+        let queue = &mut self.queues[key];
+        queue.last_used = self.now;
+        if let Some(expires) = queue.settings.expires {
+            self.timers.arm(&mut queue.timer, Timer::Queue(key), self.now + expires);
+        }
+    }
+
+    pub(super) fn on_queue_timer(&mut self, key: QueueKey) {
+        let queue = &mut self.queues[key];
+        match queue.settings.expires.filter(|_| queue.consumers.is_empty()).map(|expires| queue.last_used + expires) {
+            Some(deadline) if deadline <= self.now => return self.remove_queue(key),
+            Some(deadline) => self.timers.arm(&mut queue.timer, Timer::Queue(key), deadline),
+            None => {}
+        }
+        self.retry_limbo(key);
+        self.wake(key);
+    }
+}
