@@ -1,28 +1,48 @@
-//! The `x-` arguments of a queue. Those that RabbitMQ does not know are kept and ignored.
+//! The `x-` arguments of queues and consumers. Those that RabbitMQ does not know are kept and ignored.
+
+use std::fmt::Display;
 
 use amq_protocol::types::FieldTable;
 
+use super::Engine;
 use super::refusal::{Code, Refusal, inequivalent};
-use crate::wire::table::{Table, Value};
+use crate::wire::table::{Field, Table, Value};
 
 /// Ten years, in milliseconds.
 pub const LONGEST_TTL: u64 = 315_360_000_000;
 const DEFAULT_DELIVERY_LIMIT: u64 = 20;
 
-/// A redeclaration must agree on these.
-pub const COMPARED: [&str; 11] = [
-    "x-expires",
-    "x-message-ttl",
-    "x-dead-letter-exchange",
-    "x-dead-letter-routing-key",
-    "x-dead-letter-strategy",
-    "x-max-length",
-    "x-max-length-bytes",
-    "x-max-priority",
-    "x-overflow",
-    "x-single-active-consumer",
-    "x-delivery-limit",
+const CLASSIC: u8 = 1;
+const QUORUM: u8 = 2;
+const STREAM: u8 = 4;
+
+/// Each argument that RabbitMQ knows, and the queue types that take it. Other types refuse it by name, and a
+/// redeclaration must agree on it.
+const QUEUE_ARGUMENTS: [(&str, u8); 21] = [
+    ("x-dead-letter-exchange", CLASSIC | QUORUM),
+    ("x-dead-letter-routing-key", CLASSIC | QUORUM),
+    ("x-dead-letter-strategy", QUORUM),
+    ("x-expires", CLASSIC | QUORUM),
+    ("x-max-length", CLASSIC | QUORUM),
+    ("x-max-length-bytes", CLASSIC | QUORUM),
+    ("x-max-in-memory-length", QUORUM),
+    ("x-max-in-memory-bytes", QUORUM),
+    ("x-max-priority", CLASSIC),
+    ("x-overflow", CLASSIC | QUORUM),
+    ("x-queue-mode", CLASSIC),
+    ("x-queue-version", CLASSIC),
+    ("x-single-active-consumer", CLASSIC | QUORUM),
+    ("x-quorum-initial-group-size", QUORUM),
+    ("x-delivery-limit", QUORUM),
+    ("x-message-ttl", CLASSIC | QUORUM),
+    ("x-queue-master-locator", CLASSIC),
+    ("x-queue-leader-locator", CLASSIC | QUORUM),
+    ("x-max-age", STREAM),
+    ("x-stream-max-segment-size-bytes", STREAM),
+    ("x-initial-cluster-size", STREAM),
 ];
+const STREAM_CONSUMER_ARGUMENTS: [&str; 3] = ["x-stream-offset", "x-stream-filter", "x-stream-match-unfiltered"];
+const LOCATORS: [&str; 5] = ["client-local", "balanced", "random", "least-leaders", "min-masters"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Overflow {
@@ -51,31 +71,32 @@ pub struct Settings {
     pub consumer_timeout: Option<u64>,
 }
 
-/// A table as it is stored and compared.
-pub fn encode_arguments(arguments: &FieldTable) -> Result<Box<[u8]>, Refusal> {
-    Table::encode(arguments).map(Vec::into).map_err(|error| Code::PreconditionFailed.because(error))
-}
-
-/// Refuses the first of `names` whose value differs. The widths of integers do not count.
-pub fn check_equivalent(
-    resource: &str,
-    names: &[&str],
-    received: Table<'_>,
-    current: Table<'_>,
-) -> Result<(), Refusal> {
-    let show = |value| match value {
-        None => "none".to_owned(),
-        Some(Value::Text(text)) => format!("'{}'", String::from_utf8_lossy(text)),
-        Some(Value::Integer(integer)) => format!("'{integer}'"),
-        Some(Value::Boolean(boolean)) => format!("'{boolean}'"),
-        Some(other) => format!("'{other:?}'"),
-    };
-    match names.iter().find(|name| received.get(name) != current.get(name)) {
-        Some(name) => Err(inequivalent(name, resource, show(received.get(name)), show(current.get(name)))),
-        None => Ok(()),
+impl Engine {
+    /// A table as it is stored and compared.
+    pub(super) fn encode_arguments(&self, arguments: &FieldTable) -> Result<Box<[u8]>, Refusal> {
+        let encoded = Table::encode(arguments).map_err(|error| Code::PreconditionFailed.because(error))?;
+        Table(&encoded)
+            .validate(self.config.max_table_depth)
+            .map_err(|error| Code::PreconditionFailed.because(error))?;
+        Ok(encoded.into())
     }
 }
 
+/// What RabbitMQ calls a queue type in its errors.
+pub fn type_module(quorum: bool) -> &'static str {
+    if quorum { "rabbit_quorum_queue" } else { "rabbit_classic_queue" }
+}
+
+fn quoted(value: Value<'_>) -> String {
+    match value {
+        Value::Text(text) => format!("'{}'", String::from_utf8_lossy(text)),
+        Value::Integer(integer) => format!("'{integer}'"),
+        Value::Boolean(boolean) => format!("'{boolean}'"),
+        other => format!("'{other:?}'"),
+    }
+}
+
+#[derive(Clone, Copy)]
 pub struct Arguments<'a> {
     pub table: Table<'a>,
     /// How errors name the queue or exchange.
@@ -83,15 +104,47 @@ pub struct Arguments<'a> {
 }
 
 impl<'a> Arguments<'a> {
-    fn invalid(&self, name: &str, problem: impl std::fmt::Display) -> Refusal {
+    fn field(&self, name: &str) -> Option<Field<'a>> {
+        self.table.fields().find(|field| field.name == name.as_bytes())
+    }
+
+    /// Refuses a redeclaration whose value for `name` differs. The widths of integers do not count.
+    pub fn check_same(&self, name: &str, current: Table<'_>) -> Result<(), Refusal> {
+        let typed = |field: Field| format!("the value {} of type '{}'", quoted(field.value), field.type_name());
+        let (received, current) = match (self.field(name), Arguments { table: current, ..*self }.field(name)) {
+            (Some(received), Some(current)) if received.value != current.value => {
+                (quoted(received.value), quoted(current.value))
+            }
+            (Some(received), None) => (typed(received), "none".to_owned()),
+            (None, Some(current)) => ("none".to_owned(), typed(current)),
+            _ => return Ok(()),
+        };
+        Err(inequivalent(name, self.resource, received, current))
+    }
+
+    /// Refuses the redeclaration of a queue with another type or other arguments.
+    pub fn check_same_queue(&self, current: Table<'_>, quorum: bool) -> Result<(), Refusal> {
+        let name = |quorum| if quorum { "'quorum'" } else { "'classic'" };
+        if self.is_quorum()? != quorum {
+            return Err(inequivalent("x-queue-type", self.resource, name(!quorum), name(quorum)));
+        }
+        let taken = QUEUE_ARGUMENTS.iter().filter(|(_, types)| types & if quorum { QUORUM } else { CLASSIC } != 0);
+        taken.into_iter().try_for_each(|(name, _)| self.check_same(name, current))
+    }
+
+    fn invalid(&self, name: &str, problem: impl Display) -> Refusal {
         Code::PreconditionFailed.because(format!("invalid arg '{name}' for {}: {problem}", self.resource))
     }
 
-    fn integer(&self, name: &str) -> Result<Option<i64>, Refusal> {
-        self.table
-            .get(name)
-            .map(|value| value.integer().ok_or_else(|| self.invalid(name, "expected integer")))
-            .transpose()
+    fn refuse_foreign<'n>(&self, names: impl IntoIterator<Item = &'n str>, quorum: bool) -> Result<(), Refusal> {
+        let Some(name) = names.into_iter().find(|name| self.table.get(name).is_some()) else { return Ok(()) };
+        let reason = format!("invalid arg '{name}' for {} of queue type {}", self.resource, type_module(quorum));
+        Err(Code::PreconditionFailed.because(reason))
+    }
+
+    fn typed<T>(&self, name: &str, kind: &str, read: fn(Value<'a>) -> Option<T>) -> Result<Option<T>, Refusal> {
+        let mistyped = |field: Field| self.invalid(name, format!("expected {kind}, got {}", field.type_name()));
+        self.field(name).map(|field| read(field.value).ok_or_else(|| mistyped(field))).transpose()
     }
 
     fn number(&self, name: &str, least: u64, most: u64) -> Result<Option<u64>, Refusal> {
@@ -101,50 +154,60 @@ impl<'a> Arguments<'a> {
             Ok(number) if number > most => Err(self.invalid(name, format!("{{value_too_large,{number}}}"))),
             Ok(number) => Ok(number),
         };
-        self.integer(name)?.map(check).transpose()
+        self.typed(name, "integer", Value::integer)?.map(check).transpose()
     }
 
     /// A string that can be an exchange's name or a routing key.
     pub fn text(&self, name: &str) -> Result<Option<&'a [u8]>, Refusal> {
-        let check = |value: Value<'a>| {
-            value
-                .text()
-                .filter(|text| text.len() <= 255)
-                .ok_or_else(|| self.invalid(name, "expected a string of up to 255 bytes"))
-        };
-        self.table.get(name).map(check).transpose()
+        self.typed(name, "a string of up to 255 bytes", |value| value.text().filter(|text| text.len() <= 255))
     }
 
-    fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, Refusal> {
-        let choose = |text: &[u8]| match choices.iter().find(|(choice, _)| choice.as_bytes() == text) {
-            Some(&(_, value)) => Ok(value),
-            None => Err(self.invalid(name, format!("'{}' is not supported", String::from_utf8_lossy(text)))),
+    /// The position of the value among `choices`.
+    fn choice(&self, name: &str, what: &str, choices: &[&str]) -> Result<Option<usize>, Refusal> {
+        let choose = |text: &[u8]| {
+            let unsupported = || self.invalid(name, format!("unsupported {what} {}", quoted(Value::Text(text))));
+            choices.iter().position(|choice| choice.as_bytes() == text).ok_or_else(unsupported)
         };
         self.text(name)?.map(choose).transpose()
     }
 
+    fn is_quorum(&self) -> Result<bool, Refusal> {
+        Ok(self.choice("x-queue-type", "queue type", &["classic", "quorum"])? == Some(1))
+    }
+
+    pub fn consumer_priority(&self, quorum: bool) -> Result<i64, Refusal> {
+        self.refuse_foreign(STREAM_CONSUMER_ARGUMENTS, quorum)?;
+        Ok(self.typed("x-priority", "integer", Value::integer)?.unwrap_or(0))
+    }
+
+    /// Checks the arguments that only tell RabbitMQ where and how to store a queue.
+    fn check_placement(&self) -> Result<(), Refusal> {
+        self.choice("x-queue-mode", "queue mode", &["default", "lazy"])?;
+        self.choice("x-queue-leader-locator", "locator", &LOCATORS)?;
+        self.number("x-queue-version", 1, 2)?;
+        self.number("x-quorum-initial-group-size", 1, u64::MAX)?;
+        self.number("x-max-in-memory-length", 0, u64::MAX)?;
+        self.number("x-max-in-memory-bytes", 0, u64::MAX).map(drop)
+    }
+
     pub fn queue_settings(&self) -> Result<Settings, Refusal> {
-        let quorum = self.choice("x-queue-type", &[("classic", false), ("quorum", true)])?.unwrap_or(false);
-        let overflows = [
-            ("drop-head", Overflow::DropHead),
-            ("reject-publish", Overflow::RejectPublish),
-            ("reject-publish-dlx", if quorum { Overflow::DropHead } else { Overflow::RejectPublishDeadLetter }),
-        ];
-        let overflow = self.choice("x-overflow", &overflows)?.unwrap_or_default();
-        let strategy = self.choice("x-dead-letter-strategy", &[("at-most-once", false), ("at-least-once", true)])?;
+        let quorum = self.is_quorum()?;
+        let foreign = QUEUE_ARGUMENTS.iter().filter(|(_, types)| types & if quorum { QUORUM } else { CLASSIC } == 0);
+        self.refuse_foreign(foreign.map(|(name, _)| *name), quorum)?;
+        self.check_placement()?;
+        let overflow =
+            match self.choice("x-overflow", "mode", &["drop-head", "reject-publish", "reject-publish-dlx"])? {
+                Some(1) => Overflow::RejectPublish,
+                Some(2) if !quorum => Overflow::RejectPublishDeadLetter,
+                _ => Overflow::DropHead,
+            };
+        let strategy = self.choice("x-dead-letter-strategy", "strategy", &["at-most-once", "at-least-once"])?;
         let (exchange, key) = (self.text("x-dead-letter-exchange")?, self.text("x-dead-letter-routing-key")?);
         if key.is_some() && exchange.is_none() {
             return Err(self.invalid("x-dead-letter-routing-key", "routing_key_but_no_dlx_defined"));
         }
-        let foreign: &[&str] =
-            if quorum { &["x-max-priority", "x-queue-mode"] } else { &["x-delivery-limit", "x-dead-letter-strategy"] };
-        if let Some(name) = foreign.iter().find(|name| self.table.get(name).is_some()) {
-            return Err(self.invalid(name, format!("not for a {} queue", if quorum { "quorum" } else { "classic" })));
-        }
-        let delivery_limit = match self.integer("x-delivery-limit")? {
-            Some(limit) => u64::try_from(limit).ok(),
-            None => quorum.then_some(DEFAULT_DELIVERY_LIMIT),
-        };
+        // RabbitMQ does not check these two, and a value that is no number counts as none.
+        let unchecked = |name| self.table.get(name).and_then(Value::integer).map(|integer| u64::try_from(integer).ok());
         Ok(Settings {
             quorum,
             message_ttl: self.number("x-message-ttl", 0, LONGEST_TTL)?,
@@ -154,15 +217,11 @@ impl<'a> Arguments<'a> {
             overflow,
             dead_letter_exchange: exchange.map(Box::from),
             dead_letter_key: key.map(Box::from),
-            at_least_once: strategy == Some(true) && overflow == Overflow::RejectPublish && exchange.is_some(),
+            at_least_once: strategy == Some(1) && overflow == Overflow::RejectPublish && exchange.is_some(),
             max_priority: self.number("x-max-priority", 0, 255)?.unwrap_or(0) as u8,
-            single_active_consumer: match self.table.get("x-single-active-consumer") {
-                None => false,
-                Some(Value::Boolean(single)) => single,
-                Some(_) => return Err(self.invalid("x-single-active-consumer", "expected a boolean")),
-            },
-            delivery_limit,
-            consumer_timeout: self.number("x-consumer-timeout", 0, u64::MAX)?,
+            single_active_consumer: self.typed("x-single-active-consumer", "boolean", Value::boolean)? == Some(true),
+            delivery_limit: unchecked("x-delivery-limit").unwrap_or(quorum.then_some(DEFAULT_DELIVERY_LIMIT)),
+            consumer_timeout: unchecked("x-consumer-timeout").flatten(),
         })
     }
 }

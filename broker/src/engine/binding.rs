@@ -3,80 +3,76 @@
 use std::sync::Arc;
 
 use amq_protocol::protocol::{AMQPClass, exchange, queue};
-use amq_protocol::types::FieldTable;
+use amq_protocol::types::{FieldTable, ShortString};
 use foldhash::HashSet;
 
-use super::arguments::encode_arguments;
 use super::exchange::check_not_default;
 use super::refusal::{Code, Refusal};
-use super::{ChannelKey, Engine, ExchangeKey};
+use super::{ChannelKey, Engine, ExchangeKey, QueueKey};
 use crate::routing::{Binding, Destination, Mode, Router};
 use crate::wire::table::Table;
 
 impl Engine {
     pub(super) fn bind_queue(&mut self, channel: ChannelKey, bind: &queue::Bind) -> Result<(), Refusal> {
-        check_not_default(bind.exchange.as_str())?;
-        let source = self.find_exchange(self.channels[channel].host, bind.exchange.as_str().as_bytes())?;
+        let source = self.find_bindable(channel, &bind.exchange)?;
         let queue = self.find_queue(channel, bind.queue.as_str())?;
-        let key = if bind.queue.is_empty() && bind.routing_key.is_empty() {
-            &self.queues[queue].name
-        } else {
-            bind.routing_key.as_str()
-        };
-        self.bind(new_binding(source, Destination::Queue(queue), key, &bind.arguments)?)?;
+        let key = self.expand_key(queue, &bind.queue, &bind.routing_key);
+        self.bind(self.new_binding(source, Destination::Queue(queue), key, &bind.arguments)?)?;
         self.reply_when_durable(channel, bind.nowait, AMQPClass::Queue(queue::AMQPMethod::BindOk(queue::BindOk {})));
         Ok(())
     }
 
     pub(super) fn unbind_queue(&mut self, channel: ChannelKey, unbind: &queue::Unbind) -> Result<(), Refusal> {
         check_not_default(unbind.exchange.as_str())?;
-        let source = self.find_exchange(self.channels[channel].host, unbind.exchange.as_str().as_bytes()).ok();
+        let source = self.find_bindable(channel, &unbind.exchange).ok();
         if let Some((source, queue)) = source.zip(self.look_up_queue(channel, unbind.queue.as_str())?) {
-            let key = if unbind.queue.is_empty() && unbind.routing_key.is_empty() {
-                &self.queues[queue].name
-            } else {
-                unbind.routing_key.as_str()
-            };
-            self.unbind(&new_binding(source, Destination::Queue(queue), key, &unbind.arguments)?);
+            let key = self.expand_key(queue, &unbind.queue, &unbind.routing_key);
+            self.unbind(&self.new_binding(source, Destination::Queue(queue), key, &unbind.arguments)?);
         }
         self.reply_when_durable(channel, false, AMQPClass::Queue(queue::AMQPMethod::UnbindOk(queue::UnbindOk {})));
         Ok(())
     }
 
     pub(super) fn bind_exchange(&mut self, channel: ChannelKey, bind: &exchange::Bind) -> Result<(), Refusal> {
-        let names = [bind.source.as_str(), bind.destination.as_str()];
-        names.into_iter().try_for_each(check_not_default)?;
-        let [source, destination] = names.map(|name| self.find_exchange(self.channels[channel].host, name.as_bytes()));
-        self.bind(new_binding(
-            source?,
-            Destination::Exchange(destination?),
-            bind.routing_key.as_str(),
-            &bind.arguments,
-        )?)?;
-        self.reply_when_durable(
-            channel,
-            bind.nowait,
-            AMQPClass::Exchange(exchange::AMQPMethod::BindOk(exchange::BindOk {})),
-        );
+        check_not_default(bind.destination.as_str())?;
+        let source = self.find_bindable(channel, &bind.source)?;
+        let destination = Destination::Exchange(self.find_bindable(channel, &bind.destination)?);
+        self.bind(self.new_binding(source, destination, bind.routing_key.as_str(), &bind.arguments)?)?;
+        let ok = exchange::AMQPMethod::BindOk(exchange::BindOk {});
+        self.reply_when_durable(channel, bind.nowait, AMQPClass::Exchange(ok));
         Ok(())
     }
 
     pub(super) fn unbind_exchange(&mut self, channel: ChannelKey, unbind: &exchange::Unbind) -> Result<(), Refusal> {
-        let names = [unbind.source.as_str(), unbind.destination.as_str()];
-        names.into_iter().try_for_each(check_not_default)?;
-        if let [Ok(source), Ok(destination)] =
-            names.map(|name| self.find_exchange(self.channels[channel].host, name.as_bytes()))
-        {
-            self.unbind(&new_binding(
-                source,
-                Destination::Exchange(destination),
-                unbind.routing_key.as_str(),
-                &unbind.arguments,
-            )?);
+        let names = [&unbind.source, &unbind.destination];
+        names.into_iter().try_for_each(|name| check_not_default(name.as_str()))?;
+        if let [Ok(source), Ok(destination)] = names.map(|name| self.find_bindable(channel, name)) {
+            let destination = Destination::Exchange(destination);
+            self.unbind(&self.new_binding(source, destination, unbind.routing_key.as_str(), &unbind.arguments)?);
         }
         let ok = exchange::AMQPMethod::UnbindOk(exchange::UnbindOk {});
         self.reply_when_durable(channel, unbind.nowait, AMQPClass::Exchange(ok));
         Ok(())
+    }
+
+    fn find_bindable(&self, channel: ChannelKey, name: &ShortString) -> Result<ExchangeKey, Refusal> {
+        check_not_default(name.as_str())?;
+        self.find_exchange(self.channels[channel].host, name.as_str().as_bytes())
+    }
+
+    /// With neither a queue's name nor a key, the key is the name of the queue that is meant.
+    fn expand_key<'a>(&'a self, queue: QueueKey, name: &ShortString, key: &'a ShortString) -> &'a str {
+        if name.is_empty() && key.is_empty() { &self.queues[queue].name } else { key.as_str() }
+    }
+
+    fn new_binding(
+        &self,
+        source: ExchangeKey,
+        destination: Destination,
+        key: &str,
+        arguments: &FieldTable,
+    ) -> Result<Binding, Refusal> {
+        Ok(Binding { source, destination, key: key.into(), arguments: self.encode_arguments(arguments)? })
     }
 
     fn bind(&mut self, binding: Binding) -> Result<(), Refusal> {
@@ -136,13 +132,4 @@ impl Engine {
             Destination::Exchange(key) => &mut self.exchanges[key].inbound,
         }
     }
-}
-
-fn new_binding(
-    source: ExchangeKey,
-    destination: Destination,
-    key: &str,
-    arguments: &FieldTable,
-) -> Result<Binding, Refusal> {
-    Ok(Binding { source, destination, key: key.into(), arguments: encode_arguments(arguments)? })
 }

@@ -76,7 +76,7 @@ impl Engine {
             // What earlier acks made possible happens first, as it would have had they come alone.
             _ => self.serve_queues(),
         }
-        match method {
+        match without_line_breaks(method) {
             AMQPClass::Channel(method) => self.on_lifecycle_method(key, method),
             _ if self.channels[key].closing => Ok(()),
             AMQPClass::Basic(method) => self.on_basic_method(key, method),
@@ -201,6 +201,25 @@ impl Engine {
     }
 }
 
+/// RabbitMQ drops line breaks from the names of what is declared, bound or deleted.
+fn without_line_breaks(mut method: AMQPClass) -> AMQPClass {
+    let names = match &mut method {
+        AMQPClass::Exchange(exchange::AMQPMethod::Declare(declare)) => vec![&mut declare.exchange],
+        AMQPClass::Exchange(exchange::AMQPMethod::Delete(delete)) => vec![&mut delete.exchange],
+        AMQPClass::Exchange(exchange::AMQPMethod::Bind(bind)) => vec![&mut bind.source, &mut bind.destination],
+        AMQPClass::Exchange(exchange::AMQPMethod::Unbind(unbind)) => vec![&mut unbind.source, &mut unbind.destination],
+        AMQPClass::Queue(queue::AMQPMethod::Declare(declare)) => vec![&mut declare.queue],
+        AMQPClass::Queue(queue::AMQPMethod::Delete(delete)) => vec![&mut delete.queue],
+        AMQPClass::Queue(queue::AMQPMethod::Bind(bind)) => vec![&mut bind.queue, &mut bind.exchange],
+        AMQPClass::Queue(queue::AMQPMethod::Unbind(unbind)) => vec![&mut unbind.queue, &mut unbind.exchange],
+        _ => Vec::new(),
+    };
+    for name in names {
+        *name = name.as_str().replace(['\r', '\n'], "").into();
+    }
+    method
+}
+
 fn unexpected_method() -> Refusal {
-    Code::CommandInvalid.because("a client may not send this method")
+    Code::CommandInvalid.because("unimplemented method")
 }

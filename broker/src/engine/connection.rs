@@ -22,10 +22,23 @@ pub enum Phase {
     AwaitingTuneOk,
     AwaitingOpen,
     Open,
-    /// The broker has sent `connection.close`, and discards all but the answer.
+    /// The broker has sent `connection.close` or its answer, and discards all else until the client hangs up.
     Closing,
     /// It ends once its output is sent.
     Closed,
+}
+
+impl Phase {
+    pub fn unexpected_method(self) -> Refusal {
+        let state = match self {
+            Self::AwaitingHeader | Self::AwaitingStartOk => "starting",
+            Self::AwaitingTuneOk => "tuning",
+            Self::AwaitingOpen => "opening",
+            Self::Open => "running",
+            Self::Closing | Self::Closed => "closing",
+        };
+        Code::ChannelError.because(format!("unexpected method in connection state {state}"))
+    }
 }
 
 /// What the client says that it understands.
@@ -138,10 +151,16 @@ impl Engine {
         if !self.stopping {
             tracing::warn!(peer = ?connection.peer, reason = ?refusal.text.as_str(), "closing a connection");
         }
-        self.release_connection(key);
         let close =
             connection::Close { reply_code: refusal.code as u16, reply_text: refusal.text, class_id, method_id };
-        self.outbox(key).method(0, AMQPClass::Connection(connection::AMQPMethod::Close(close)));
+        self.take_leave(key, connection::AMQPMethod::Close(close));
+    }
+
+    /// Says the last word, and leaves it to the client to hang up. Some still write after a close, and would take
+    /// a socket that is gone for a failure.
+    pub(super) fn take_leave(&mut self, key: ConnectionKey, method: connection::AMQPMethod) {
+        self.release_connection(key);
+        self.outbox(key).method(0, AMQPClass::Connection(method));
         let connection = &mut self.connections[key];
         connection.phase = if connection.peer.is_some() { Phase::Closing } else { Phase::Closed };
         self.allow_handshake_time(key);

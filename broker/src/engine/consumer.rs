@@ -2,11 +2,14 @@
 
 use amq_protocol::protocol::{AMQPClass, basic};
 
-use super::arguments::encode_arguments;
+use super::arguments::Arguments;
 use super::refusal::{Code, Refusal};
 use super::reply_to::REPLY_QUEUE;
 use super::{ChannelKey, ConsumerKey, Engine, QueueKey};
 use crate::wire::table::Table;
+
+/// What a quorum queue takes a prefetch of 0 for.
+const QUORUM_PREFETCH: u16 = 2000;
 
 pub struct Consumer {
     pub channel: ChannelKey,
@@ -20,6 +23,8 @@ pub struct Consumer {
     pub unacked: u64,
     /// It left its queue's rotation for want of room.
     pub parked: bool,
+    /// It is the single active one, and gives way to one of higher priority once its deliveries are settled.
+    yielding: bool,
 }
 
 impl Engine {
@@ -63,6 +68,9 @@ impl Engine {
         let queue_key = self.find_queue(key, consume.queue.as_str())?;
         let (queue, channel) = (&self.queues[queue_key], &self.channels[key]);
         let resource = || self.describe_queue(queue_key);
+        let arguments = self.encode_arguments(&consume.arguments)?;
+        let priority =
+            Arguments { table: Table(&arguments), resource: &resource() }.consumer_priority(queue.settings.quorum)?;
         if queue.settings.quorum && channel.shared_prefetch != 0 {
             return Err(Code::NotImplemented.because(format!("{} does not support global qos", resource())));
         }
@@ -71,12 +79,9 @@ impl Engine {
         if taken || (exclusive && queue.settings.single_active_consumer) {
             return Err(Code::AccessRefused.because(format!("{} in exclusive use", resource())));
         }
-        let priority = match Table(&encode_arguments(&consume.arguments)?).get("x-priority") {
-            None => 0,
-            Some(value) => value.integer().ok_or_else(|| {
-                Code::PreconditionFailed
-                    .because(format!("invalid arg 'x-priority' for {}: expected an integer", resource()))
-            })?,
+        let prefetch = match channel.consumer_prefetch {
+            0 if queue.settings.quorum => QUORUM_PREFETCH,
+            prefetch => prefetch,
         };
         let consumer = self.consumers.insert(Consumer {
             channel: key,
@@ -85,18 +90,53 @@ impl Engine {
             no_ack: consume.no_ack,
             exclusive,
             priority,
-            prefetch: channel.consumer_prefetch,
+            prefetch,
             unacked: 0,
             parked: false,
+            yielding: false,
         });
         self.channels[key].consumers.insert(tag.into(), consumer);
         let queue = &mut self.queues[queue_key];
-        queue.consumers.push(consumer);
-        if !queue.settings.single_active_consumer || queue.consumers.len() == 1 {
-            self.join_rotation(consumer);
-            self.wake(queue_key);
+        if queue.settings.single_active_consumer && !queue.consumers.is_empty() {
+            self.join_waiting(consumer);
+            self.review_active(queue_key);
+        } else {
+            queue.consumers.push(consumer);
+            self.activate(consumer);
         }
         Ok(())
+    }
+
+    fn activate(&mut self, key: ConsumerKey) {
+        self.join_rotation(key);
+        self.wake(self.consumers[key].queue);
+    }
+
+    /// Puts a consumer behind the single active one, and behind all others of its priority or higher.
+    fn join_waiting(&mut self, key: ConsumerKey) {
+        let Consumer { queue, priority, .. } = self.consumers[key];
+        let consumers = &mut self.queues[queue].consumers;
+        let ahead = consumers[1..].partition_point(|&other| self.consumers[other].priority >= priority);
+        consumers.insert(1 + ahead, key);
+    }
+
+    /// In a quorum queue, the single active consumer gets no more once it is outranked, and then gives way.
+    fn review_active(&mut self, key: QueueKey) {
+        let queue = &mut self.queues[key];
+        let (active_key, rival) =
+            (queue.consumers[0], queue.consumers.get(1).map(|&next| self.consumers[next].priority));
+        let active = &mut self.consumers[active_key];
+        active.yielding |= queue.settings.quorum && rival > Some(active.priority);
+        if active.yielding {
+            active.parked = false;
+            queue.rotation.clear();
+            if active.unacked == 0 {
+                active.yielding = false;
+                self.join_waiting(active_key);
+                self.queues[key].consumers.remove(0);
+                self.activate(self.queues[key].consumers[0]);
+            }
+        }
     }
 
     pub(super) fn cancel(&mut self, key: ChannelKey, basic::Cancel { consumer_tag, nowait }: basic::Cancel) {
@@ -121,10 +161,7 @@ impl Engine {
         match queue.consumers.first() {
             None if queue.auto_delete && !self.stopping => self.remove_queue(queue_key),
             None => self.note_use(queue_key),
-            Some(&next) if was_first && queue.settings.single_active_consumer => {
-                self.join_rotation(next);
-                self.wake(queue_key);
-            }
+            Some(&next) if was_first && queue.settings.single_active_consumer => self.activate(next),
             Some(_) => {}
         }
     }
@@ -152,7 +189,10 @@ impl Engine {
     pub(super) fn return_credit(&mut self, key: ChannelKey, consumer_key: ConsumerKey) {
         if let Some(consumer) = self.consumers.get_mut(consumer_key) {
             consumer.unacked -= 1;
-            self.unpark(consumer_key);
+            match (consumer.yielding, consumer.queue) {
+                (true, queue) => self.review_active(queue),
+                (false, _) => self.unpark(consumer_key),
+            }
         }
         let channel = &mut self.channels[key];
         channel.prefetched -= 1;
@@ -174,8 +214,7 @@ impl Engine {
     #[inline]
     fn unpark(&mut self, key: ConsumerKey) {
         if std::mem::take(&mut self.consumers[key].parked) {
-            self.join_rotation(key);
-            self.wake(self.consumers[key].queue);
+            self.activate(key);
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use amq_protocol::protocol::{AMQPClass, basic};
 
-use super::arguments::Overflow;
 use super::dead_letter::Reason;
 use super::refusal::Refusal;
 use super::settlement::Unacked;
@@ -61,25 +60,31 @@ impl Engine {
         }
     }
 
-    /// Gives nothing if the queue has more to do than one turn allows.
-    fn serve(&mut self, key: QueueKey) -> Option<()> {
-        let mut allowance = DISCARDS_PER_TURN;
+    /// Delivers what consumers have room for. It gives nothing if it had to stop short.
+    #[inline]
+    pub(super) fn dispatch(&mut self, key: QueueKey, allowance: &mut usize) -> Option<()> {
         // A message whose deadline is this very moment may still go to a consumer that is ready for it.
         while !self.queues[key].rotation.is_empty()
-            && let Some(lane) = self.first_live_lane(key, self.now, &mut allowance)?
+            && let Some(lane) = self.first_live_lane(key, self.now, allowance)?
             && let Some(consumer) = self.next_consumer(key)
         {
             self.hand_over(key, lane, Taker::Consumer(consumer))?;
         }
+        Some(())
+    }
+
+    /// Gives nothing if the queue has more to do than one turn allows.
+    fn serve(&mut self, key: QueueKey) -> Option<()> {
+        let mut allowance = DISCARDS_PER_TURN;
+        self.dispatch(key, &mut allowance)?;
         self.first_live_lane(key, self.now + 1, &mut allowance)?;
-        while self.queues[key].settings.overflow == Overflow::DropHead
-            && self.queues[key].exceeds_limit(&self.store, 0, 0)
-            && let Some(lane) = self.queues[key].lane_to_drop_from(&self.store)
+        while self.queues[key].must_drop(&self.store)
+            && let Some(lane) = self.queues[key].next_lane(&mut self.store)
         {
             self.discard_head(key, lane, Reason::MaxLength, &mut allowance)?;
         }
         let queue = &mut self.queues[key];
-        if let Some(deadline) = queue.next_lane(&self.store).and_then(|lane| self.store.deadline(lane)) {
+        if let Some(deadline) = queue.next_lane(&mut self.store).and_then(|lane| self.store.deadline(lane)) {
             self.timers.arm(&mut queue.timer, Timer::Queue(key), deadline.max(self.now + 1));
         }
         Some(())
@@ -88,7 +93,7 @@ impl Engine {
     /// Expires heads whose deadline is before `limit`, and gives the lane whose head is next to go out, if any.
     #[inline]
     fn first_live_lane(&mut self, key: QueueKey, limit: u64, allowance: &mut usize) -> Option<Option<LaneId>> {
-        while let Some(lane) = self.queues[key].next_lane(&self.store) {
+        while let Some(lane) = self.queues[key].next_lane(&mut self.store) {
             let is_due = |deadline: Option<u64>| deadline.is_some_and(|deadline| deadline < limit);
             if !is_due(self.store.deadline(lane)) || !is_due(self.store.head(lane)?.deadline.map(u64::from)) {
                 return Some(Some(lane));
@@ -101,7 +106,7 @@ impl Engine {
     fn discard_head(&mut self, key: QueueKey, lane: LaneId, reason: Reason, allowance: &mut usize) -> Option<()> {
         let writes = self.queues[key].settings.dead_letter_exchange.is_some();
         *allowance = allowance.checked_sub(1).filter(|_| !(writes && self.store.is_congested()))?;
-        let entry = self.store.take(lane)?;
+        let entry = self.queues[key].take(&mut self.store, lane)?;
         self.bury(key, lane, &entry, reason);
         self.store.boundary();
         Some(())
@@ -125,8 +130,14 @@ impl Engine {
                 self.queues[key].rotation.pop_front();
                 continue;
             }
-            if self.queues[key].rotation.len() > 1 {
-                self.queues[key].rotation.pop_front();
+            let queue = &mut self.queues[key];
+            // A quorum queue's consumer gives up its place as soon as it is full, and not when next offered one.
+            consumer.parked =
+                queue.settings.quorum && !consumer.no_ack && is_full(consumer.unacked + 1, consumer.prefetch);
+            if consumer.parked {
+                queue.rotation.pop_front();
+            } else if queue.rotation.len() > 1 {
+                queue.rotation.pop_front();
                 self.join_rotation(candidate);
             }
             return Some(candidate);
@@ -136,9 +147,8 @@ impl Engine {
     /// Sends a lane's head. It gives nothing if the store has failed.
     #[inline]
     fn hand_over(&mut self, key: QueueKey, lane: LaneId, taker: Taker) -> Option<()> {
-        let entry = self.store.take(lane)?;
         let queue = &mut self.queues[key];
-        queue.note_taken(lane);
+        let entry = queue.take(&mut self.store, lane)?;
         let (channel_key, no_ack, consumer) = match taker {
             Taker::Consumer(consumer) => {
                 (self.consumers[consumer].channel, self.consumers[consumer].no_ack, Some(consumer))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use amq_protocol::protocol::{AMQPClass, exchange};
 use foldhash::HashSet;
 
-use super::arguments::{Arguments, check_equivalent, encode_arguments};
+use super::arguments::Arguments;
 use super::catalog::ExchangeDefinition;
 use super::refusal::{Code, Refusal, check_flags, inequivalent};
 use super::{ChannelKey, Engine, ExchangeKey, HostKey};
@@ -81,8 +81,9 @@ impl Engine {
         let (name, kind) = (declare.exchange.as_str(), declare.kind.as_str());
         let router = Router::new(kind)
             .ok_or_else(|| Code::PreconditionFailed.because(format!("unknown exchange type '{kind}'")))?;
-        let (arguments, resource) = (&encode_arguments(&declare.arguments)?, &self.describe("exchange", name, host));
-        Arguments { table: Table(arguments), resource }.text(ALTERNATE)?;
+        let (arguments, resource) =
+            (&self.encode_arguments(&declare.arguments)?, &self.describe("exchange", name, host));
+        let received = Arguments { table: Table(arguments), resource };
         if let Some(&key) = self.hosts[host].exchanges.get(name.as_bytes()) {
             let current = &self.exchanges[key];
             if current.router.kind() != kind {
@@ -99,11 +100,12 @@ impl Engine {
                 ("internal", internal, current.internal),
             ];
             check_flags(resource, &flags)?;
-            return check_equivalent(resource, &[ALTERNATE], Table(arguments), Table(&current.arguments));
+            return received.check_same(ALTERNATE, Table(&current.arguments));
         }
         if name.starts_with("amq.") {
             return Err(Code::AccessRefused.because(format!("exchange name '{name}' contains reserved prefix 'amq.*'")));
         }
+        received.text(ALTERNATE)?;
         let definition = ExchangeDefinition { kind, auto_delete, internal, arguments };
         if durable {
             self.define_exchange(host, name, &definition);

@@ -10,6 +10,8 @@ use super::{ConnectionKey, Engine};
 use crate::access::{Credentials, MECHANISMS};
 use crate::wire::frame::PROTOCOL_HEADER;
 
+/// What clients of AMQP 0-9 send. They differ from 0-9-1 in nothing that is served here.
+const OLDER_HEADER: &[u8; 8] = b"AMQP\x01\x01\0\x09";
 const SMALLEST_FRAME: u32 = 4096;
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
@@ -29,7 +31,12 @@ fn server_properties() -> FieldTable {
         capabilities.insert(name.into(), AMQPValue::Boolean(true));
     }
     properties.insert("capabilities".into(), AMQPValue::FieldTable(capabilities));
-    for (name, value) in [("product", "Ackord"), ("version", env!("CARGO_PKG_VERSION")), ("platform", "Rust")] {
+    for (name, value) in [
+        ("product", "Ackord"),
+        ("version", env!("CARGO_PKG_VERSION")),
+        ("platform", "Rust"),
+        ("cluster_name", "ackord"),
+    ] {
         properties.insert(name.into(), AMQPValue::LongString(value.into()));
     }
     properties
@@ -48,7 +55,13 @@ fn capabilities(client_properties: &FieldTable) -> Capabilities {
 impl Engine {
     /// Answers the first eight bytes. Any other protocol is told which one is spoken here.
     pub(super) fn on_protocol_header(&mut self, key: ConnectionKey, header: &[u8; 8]) {
-        if header != PROTOCOL_HEADER {
+        if header != PROTOCOL_HEADER && header != OLDER_HEADER {
+            let protocol = match header {
+                [b'A', b'M', b'Q', b'P', _, 1, 0, 0] => "AMQP 1.0",
+                [0x16, 0x03, ..] => "TLS",
+                _ => "its protocol",
+            };
+            tracing::warn!(peer = ?self.connections[key].peer, "refusing a client: {protocol} is not served here");
             self.outbox(key).raw(PROTOCOL_HEADER);
             return self.end_connection(key);
         }
@@ -64,10 +77,7 @@ impl Engine {
 
     pub(super) fn on_connection_method(&mut self, key: ConnectionKey, method: AMQPMethod) -> Result<(), Refusal> {
         match (self.connections[key].phase, method) {
-            (_, AMQPMethod::Close(_)) => {
-                self.end_connection(key);
-                self.answer(key, AMQPMethod::CloseOk(connection::CloseOk {}), Phase::Closed);
-            }
+            (_, AMQPMethod::Close(_)) => self.take_leave(key, AMQPMethod::CloseOk(connection::CloseOk {})),
             (Phase::Closing, AMQPMethod::CloseOk(_)) => self.end_connection(key),
             (Phase::Closing, _) => {}
             (Phase::AwaitingStartOk, AMQPMethod::StartOk(start)) => self.log_in(key, &start)?,
@@ -77,9 +87,7 @@ impl Engine {
                 self.answer(key, AMQPMethod::UpdateSecretOk(connection::UpdateSecretOk {}), Phase::Open);
             }
             (Phase::Open, AMQPMethod::Blocked(_) | AMQPMethod::Unblocked(_)) => {}
-            (phase, _) => {
-                return Err(Code::CommandInvalid.because(format!("unexpected method in connection state {phase:?}")));
-            }
+            (phase, _) => return Err(phase.unexpected_method()),
         }
         Ok(())
     }
@@ -117,7 +125,7 @@ impl Engine {
 
     fn tune(&mut self, key: ConnectionKey, tune: &connection::TuneOk) -> Result<(), Refusal> {
         let negotiate = |name, value: u32, least, most| match value {
-            0 => Ok(most),
+            0 => Err(format!("negotiated {name} = 0 (no limit) is higher than the maximum allowed value ({most})")),
             _ if value < least => {
                 Err(format!("negotiated {name} = {value} is lower than the minimum allowed value ({least})"))
             }

@@ -11,6 +11,7 @@ use crate::wire::method::{Method, Publish};
 
 const PUBLISH: Culprit = (60, 40);
 const ACK: Culprit = (60, 80);
+const QOS: Culprit = (60, 10);
 const NO_METHOD: Culprit = (0, 0);
 
 /// A publish whose frames are still arriving.
@@ -25,6 +26,14 @@ pub struct Incoming {
 }
 
 impl Incoming {
+    /// The error for a frame other than the one that it needs next.
+    fn interrupted(&self) -> Refusal {
+        Code::UnexpectedFrame.because(match self.header {
+            None => "expected content header for class 60, got non content header frame instead",
+            Some(_) => "expected content body, got non content body frame instead",
+        })
+    }
+
     pub fn bytes(&self) -> usize {
         self.body.len() + self.header.as_ref().map_or(0, |(_, properties)| properties.len())
     }
@@ -121,9 +130,20 @@ impl Engine {
                 }
                 (Ok(Method::Publish(_)), None) => self.on_stray(key, channel, PUBLISH),
                 (Ok(Method::Ack(..)), None) => self.on_stray(key, channel, ACK),
+                (Ok(Method::PrefetchSize(size)), Some(_)) => {
+                    self.fail_connection(key, Code::NotImplemented.because(format!("prefetch_size!=0 ({size})")), QOS);
+                }
+                (Ok(Method::PrefetchSize(_)), None) => self.on_stray(key, channel, QOS),
                 (Ok(Method::Other(method)), _) => self.on_method(key, frame.channel, *method),
                 (Err(malformed), _) => self.fail_connection(key, Code::FrameError.because(malformed), NO_METHOD),
             },
+            (frame::HEARTBEAT, _) if frame.channel == 0 => {}
+            (kind @ (frame::HEADER | frame::BODY | frame::HEARTBEAT), _)
+                if frame.channel == 0 || kind == frame::HEARTBEAT =>
+            {
+                let reason = format!("type {kind} on channel {}", frame.channel);
+                self.fail_connection(key, Code::UnexpectedFrame.because(reason), NO_METHOD);
+            }
             (frame::HEADER | frame::BODY, _) => match channel.filter(|&channel| !self.channels[channel].closing) {
                 Some(channel) => {
                     let result = self.on_content_frame(channel, frame);
@@ -131,7 +151,6 @@ impl Engine {
                 }
                 None => self.on_stray(key, channel, NO_METHOD),
             },
-            (frame::HEARTBEAT, _) if frame.channel == 0 => {}
             (kind, _) => {
                 let reason = format!("unknown_frame: type {kind} on channel {}", frame.channel);
                 self.fail_connection(key, Code::FrameError.because(reason), NO_METHOD);
@@ -161,9 +180,8 @@ impl Engine {
     }
 
     fn on_content_frame(&mut self, channel: ChannelKey, frame: Frame<'_>) -> Result<(), Refusal> {
-        let unexpected = |reason| Err(Code::UnexpectedFrame.because(reason));
         let Some(mut incoming) = self.channels[channel].incoming.take() else {
-            return unexpected("expected method frame, got non method frame instead");
+            return Err(Code::UnexpectedFrame.because("expected method frame, got non method frame instead"));
         };
         let (size, properties) = match (&mut incoming.header, frame.kind) {
             (header @ None, frame::HEADER) => {
@@ -177,10 +195,7 @@ impl Engine {
                 incoming.body.extend_from_slice(frame.payload);
                 header
             }
-            (None, _) => {
-                return unexpected("expected content header for class 60, got non content header frame instead");
-            }
-            (Some(_), _) => return unexpected("expected content body, got non content body frame instead"),
+            _ => return Err(incoming.interrupted()),
         };
         if incoming.body.len() > *size {
             return Err(Code::FrameError.because("the body is longer than its header says"));
@@ -205,13 +220,12 @@ impl Engine {
             (_, AMQPClass::Connection(method)) if number == 0 || connection.peer.is_none() => {
                 self.on_connection_method(key, method)
             }
-            (None, AMQPClass::Channel(channel::AMQPMethod::Open(_)))
-                if number != 0 && connection.phase == Phase::Open =>
-            {
+            _ if number == 0 => Err(connection.phase.unexpected_method()),
+            (None, AMQPClass::Channel(channel::AMQPMethod::Open(_))) if connection.phase == Phase::Open => {
                 self.open_channel(key, number)
             }
             // Both sides closed the channel at once.
-            (None, AMQPClass::Channel(channel::AMQPMethod::CloseOk(_))) if number != 0 => Ok(()),
+            (None, AMQPClass::Channel(channel::AMQPMethod::CloseOk(_))) => Ok(()),
             (Some(channel), method) if self.channels[channel].incoming.is_none() => {
                 let result = self.on_channel_method(channel, method);
                 return self.conclude(channel, result, culprit);
@@ -225,9 +239,10 @@ impl Engine {
 
     /// A frame for a channel that cannot take it.
     fn on_stray(&mut self, key: ConnectionKey, channel: Option<ChannelKey>, culprit: Culprit) {
-        let refusal = match channel {
-            Some(channel) if self.channels[channel].closing => return,
-            Some(_) => Code::UnexpectedFrame.because("expected content header or body, got a method frame instead"),
+        let refusal = match channel.map(|channel| &self.channels[channel].incoming) {
+            Some(Some(incoming)) => incoming.interrupted(),
+            // The channel is closing.
+            Some(None) => return,
             None => Code::ChannelError.because("expected 'channel.open'"),
         };
         self.fail_connection(key, refusal, culprit);

@@ -9,7 +9,7 @@ use super::{ChannelKey, Engine, ExchangeKey, QueueKey};
 use crate::store::{Message, Target};
 use crate::wire::method::{Envelope, Publish};
 use crate::wire::properties::Properties;
-use crate::wire::table::{Table, Value};
+use crate::wire::table::{TOO_DEEP, Table, Value};
 
 /// What queues need to know of a message.
 #[derive(Clone, Copy)]
@@ -111,7 +111,8 @@ impl Engine {
             }
         }
         if let Some(headers) = properties.headers.map(Table) {
-            headers.validate(self.config.max_table_depth).map_err(|error| Code::FrameError.because(error))?;
+            let code = |error| if error == TOO_DEEP { Code::PreconditionFailed } else { Code::FrameError };
+            headers.validate(self.config.max_table_depth).map_err(|error| code(error).because(error))?;
             let mut keys = headers.fields().filter(|field| matches!(field.name, b"CC" | b"BCC"));
             if let Some(field) = keys.find(|field| !matches!(field.value, Value::Array(_))) {
                 let name = String::from_utf8_lossy(field.name);
@@ -161,7 +162,7 @@ impl Engine {
     }
 
     /// Stores a message once for all the queues that have room for it.
-    /// A dead letter that is refused is not dead-lettered in turn, which bounds the recursion.
+    /// A quorum queue always has room for a dead letter. One that is refused is not dead-lettered in turn, which bounds the recursion.
     pub(super) fn enqueue(
         &mut self,
         message: &Message<'_>,
@@ -173,7 +174,7 @@ impl Engine {
         let (mut persistent, mut stored) = (attributes.persistent, false);
         for &key in queues {
             let queue = &self.queues[key];
-            if queue.refuses(&self.store, message.body.len()) {
+            if (fresh || !queue.settings.quorum) && queue.refuses(&self.store, message.body.len()) {
                 refusing.push(key);
                 continue;
             }

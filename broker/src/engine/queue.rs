@@ -6,14 +6,14 @@ use std::sync::Arc;
 use amq_protocol::protocol::{AMQPClass, queue};
 use foldhash::HashSet;
 
-use super::arguments::{Arguments, COMPARED, Overflow, Settings, check_equivalent, encode_arguments};
+use super::arguments::{Arguments, Overflow, Settings, type_module};
 use super::catalog::QueueDefinition;
-use super::refusal::{Code, Refusal, check_flags, inequivalent};
+use super::refusal::{Code, Refusal, check_flags};
 use super::reply_to::REPLY_QUEUE;
 use super::timers::{Armed, Timer};
 use super::{ChannelKey, ConnectionKey, ConsumerKey, Engine, HostKey, QueueKey};
 use crate::routing::Binding;
-use crate::store::{LaneId, Store, Tally};
+use crate::store::{Entry, LaneId, Store, Tally};
 use crate::wire::table::Table;
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub struct Queue {
     pub lanes: Box<[LaneId]>,
     /// In a quorum queue, the lane of dead letters that no queue has taken yet.
     pub limbo: Option<LaneId>,
-    /// In order of arrival, so the first is the single active one.
+    /// With a single active consumer, that one is first, and the others follow in the order in which they take over.
     pub consumers: Vec<ConsumerKey>,
     /// The consumers that may have room, in the order in which they are offered messages.
     pub rotation: VecDeque<ConsumerKey>,
@@ -41,8 +41,10 @@ pub struct Queue {
     pub postponed: bool,
     pub timer: Armed,
     last_used: u64,
-    /// How many messages in a row came from the top lane.
-    streak: u8,
+    /// Counts the messages that leave for the first time, from 0 to 2 and round again.
+    turn: u8,
+    /// It is a quorum queue that passed its limit, and has not yet come down to four fifths of it.
+    full: bool,
 }
 
 impl Queue {
@@ -67,41 +69,68 @@ impl Queue {
         self.lanes[rank.min(self.lanes.len() - 1)]
     }
 
-    /// The highest lane with a ready message, except that a quorum queue takes requeued ones first,
-    /// and lets a normal one pass after two high.
+    /// The highest lane with a ready message, except that a quorum queue takes requeued ones first, and gives
+    /// every third turn to the lane whose head is older.
     #[inline]
-    pub fn next_lane(&self, store: &Store) -> Option<LaneId> {
-        let requeued = self.lanes.iter().filter_map(|&lane| Some((store.requeued_rank(lane)?, lane)));
-        if let Some((_, lane)) = self.settings.quorum.then(|| requeued.min()).flatten() {
-            return Some(lane);
+    pub fn next_lane(&self, store: &mut Store) -> Option<LaneId> {
+        let mut ready = self.lanes.iter().copied().filter(|&lane| store.ready(lane).messages > 0);
+        let highest = ready.next_back()?;
+        let Some(normal) = self.settings.quorum.then(|| ready.next()).flatten() else { return Some(highest) };
+        let lanes = [highest, normal];
+        match lanes.into_iter().filter_map(|lane| Some((store.requeued_rank(lane)?, lane))).min() {
+            Some((_, lane)) => Some(lane),
+            None if self.turn < 2 => Some(highest),
+            None => lanes.into_iter().min_by_key(|&lane| store.head(lane).map(|entry| entry.location)),
         }
-        let mut lanes = self.lanes.iter().copied().filter(|&lane| store.ready(lane).messages > 0);
-        if self.settings.quorum && self.streak >= 2 { lanes.next() } else { lanes.next_back() }
     }
 
-    pub fn lane_to_drop_from(&self, store: &Store) -> Option<LaneId> {
-        self.next_lane(store)
-    }
-
+    /// Takes a lane's head. It gives nothing if the store has failed.
     #[inline]
-    pub fn note_taken(&mut self, lane: LaneId) {
-        self.streak = if lane == self.lanes[0] { 0 } else { self.streak.saturating_add(1) };
+    pub fn take(&mut self, store: &mut Store, lane: LaneId) -> Option<Entry> {
+        let entry = store.take(lane)?;
+        self.turn = (self.turn + u8::from(entry.returns == 0)) % 3;
+        Some(entry)
     }
 
-    /// Whether the queue would be past a limit with so many more messages and bytes.
+    /// Whether the queue, with `extra` added, would be past so many fifths of a limit.
     #[inline]
-    pub fn exceeds_limit(&self, store: &Store, messages: u64, bytes: u64) -> bool {
+    fn passes(&self, store: &Store, extra: (u64, u64), fifths: u128) -> bool {
         let held = || self.lanes.iter().chain(&self.limbo).map(|&lane| store.ready(lane)).sum::<Tally>();
-        self.settings.max_length.is_some_and(|most| held().messages + messages > most)
-            || self.settings.max_bytes.is_some_and(|most| held().bytes + bytes > most)
+        let passes = |amount: u64, most: u64| u128::from(amount) * 5 > u128::from(most) * fifths;
+        self.settings.max_length.is_some_and(|most| passes(held().messages + extra.0, most))
+            || self.settings.max_bytes.is_some_and(|most| passes(held().bytes + extra.1, most))
     }
 
-    /// A quorum queue refuses only once it is past its limit.
+    /// Whether the queue should drop its head. A quorum queue that refuses publishes instead notes if it is full.
+    #[inline]
+    pub fn must_drop(&mut self, store: &Store) -> bool {
+        if self.settings.overflow == Overflow::DropHead {
+            return self.passes(store, (0, 0), 5);
+        }
+        self.full = self.settings.quorum && self.refuses(store, 0);
+        false
+    }
+
+    /// A quorum queue refuses only once it is past its limit, and then until it is down to four fifths.
     #[inline]
     pub fn refuses(&self, store: &Store, body_bytes: usize) -> bool {
-        let (messages, bytes) = if self.settings.quorum { (0, 0) } else { (1, body_bytes as u64) };
-        self.settings.overflow != Overflow::DropHead && self.exceeds_limit(store, messages, bytes)
+        let extra = if self.settings.quorum { (0, 0) } else { (1, body_bytes as u64) };
+        self.settings.overflow != Overflow::DropHead && self.passes(store, extra, if self.full { 4 } else { 5 })
     }
+}
+
+fn check_fit_for_quorum(declare: &queue::Declare, resource: &str) -> Result<(), Refusal> {
+    let unfit = [
+        ("auto-delete", declare.auto_delete),
+        ("exclusive-owner", declare.exclusive),
+        ("non-durable", !declare.durable),
+    ];
+    let reason = match unfit.iter().find(|(_, is_set)| *is_set) {
+        _ if declare.queue.is_empty() => format!("Cannot declare a server-named queue for type {}", type_module(true)),
+        Some((property, _)) => format!("invalid property '{property}' for {resource}"),
+        None => return Ok(()),
+    };
+    Err(Code::PreconditionFailed.because(reason))
 }
 
 impl Engine {
@@ -168,9 +197,9 @@ impl Engine {
                 if declare.passive { self.find_queue(channel, name)? } else { self.ensure_queue(channel, declare)? };
             self.note_use(key);
             let queue = &self.queues[key];
-            self.channels[channel].last_queue = Some(queue.name.clone());
             ((*queue.name).into(), queue.message_count(&self.store), queue.consumers.len() as u32)
         };
+        self.channels[channel].last_queue = Some(queue.as_str().into());
         let ok = queue::AMQPMethod::DeclareOk(queue::DeclareOk { queue, message_count, consumer_count });
         self.reply_when_durable(channel, declare.nowait, AMQPClass::Queue(ok));
         Ok(())
@@ -187,33 +216,23 @@ impl Engine {
             }
             name => name.to_owned(),
         };
-        let (arguments, resource) = (encode_arguments(&declare.arguments)?, &self.describe("queue", &name, host));
-        let settings = Arguments { table: Table(&arguments), resource }.queue_settings()?;
+        let (arguments, resource) = (self.encode_arguments(&declare.arguments)?, &self.describe("queue", &name, host));
+        let received = Arguments { table: Table(&arguments), resource };
         if let Some(key) = self.look_up_queue(channel, &name)? {
             let queue = &self.queues[key];
             if declare.exclusive != queue.owner.is_some() {
                 return Err(self.locked(key));
             }
-            let durable = declare.durable || declare.exclusive;
             let flags = [
-                ("durable", durable, queue.durable || declare.exclusive),
+                ("durable", declare.durable && !declare.exclusive, queue.is_stored()),
                 ("auto_delete", declare.auto_delete, queue.auto_delete),
             ];
             check_flags(resource, &flags)?;
-            if settings.quorum != queue.settings.quorum {
-                let kind = |settings: &Settings| if settings.quorum { "'quorum'" } else { "'classic'" };
-                return Err(inequivalent("x-queue-type", resource, kind(&settings), kind(&queue.settings)));
-            }
-            return check_equivalent(resource, &COMPARED, Table(&arguments), Table(&queue.arguments)).map(|()| key);
+            return received.check_same_queue(Table(&queue.arguments), queue.settings.quorum).map(|()| key);
         }
-        let unfit = [
-            ("auto-delete", declare.auto_delete),
-            ("exclusive-owner", declare.exclusive),
-            ("non-durable", !declare.durable),
-            ("server-named", declare.queue.is_empty()),
-        ];
-        if let Some((property, _)) = unfit.iter().find(|(_, is_set)| *is_set && settings.quorum) {
-            return Err(Code::PreconditionFailed.because(format!("invalid property '{property}' for {resource}")));
+        let settings = received.queue_settings()?;
+        if settings.quorum {
+            check_fit_for_quorum(declare, resource)?;
         }
 
         let stored = declare.durable && !declare.exclusive;
@@ -259,9 +278,12 @@ impl Engine {
     }
 
     pub(super) fn purge_queue(&mut self, channel: ChannelKey, purge: &queue::Purge) -> Result<(), Refusal> {
-        let queue = &self.queues[self.find_queue(channel, purge.queue.as_str())?];
+        let key = self.find_queue(channel, purge.queue.as_str())?;
+        let queue = &mut self.queues[key];
         let message_count = queue.message_count(&self.store);
-        queue.lanes.iter().chain(&queue.limbo).for_each(|&lane| self.store.purge(lane));
+        queue.lanes.iter().for_each(|&lane| self.store.purge(lane));
+        queue.turn = 0;
+        self.wake(key);
         let ok = queue::AMQPMethod::PurgeOk(queue::PurgeOk { message_count });
         self.reply_when_durable(channel, purge.nowait, AMQPClass::Queue(ok));
         Ok(())

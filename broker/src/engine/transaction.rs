@@ -92,6 +92,10 @@ impl Engine {
         for Staged { message, attributes, mut route, mandatory } in publishes {
             route.queues.retain(|&queue| self.queues.contains_key(queue));
             accepted &= self.distribute(key, &message.borrow(), attributes, &route, mandatory).accepted;
+            // What a consumer takes at once leaves room for the next. Nothing may expire here, as that ends a batch.
+            for queue in route.queues {
+                self.dispatch(queue, &mut 0);
+            }
         }
         for (_, unacked, outcome) in settlements {
             self.settle(key, unacked, outcome);

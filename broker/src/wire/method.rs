@@ -1,6 +1,7 @@
 //! Method frames. Those that come with every message are read and written without allocation.
 
-use amq_protocol::protocol::{AMQPClass, gen_class, parse_class};
+use amq_protocol::protocol::{AMQPClass, basic, channel, connection, gen_class, parse_class, queue};
+use amq_protocol::types::ShortString;
 
 use super::frame::{self, METHOD};
 use super::{Cursor, Malformed, put_short_string};
@@ -25,6 +26,8 @@ pub enum Method<'a> {
     Publish(Publish<'a>),
     /// `basic.ack`, with its tag and whether it is cumulative.
     Ack(u64, bool),
+    /// `basic.qos` with a limit in bytes, a field that `amq-protocol` skips.
+    PrefetchSize(u32),
     /// Any other.
     Other(Box<AMQPClass>),
 }
@@ -46,6 +49,9 @@ impl<'a> Method<'a> {
                 }))
             }
             [0, 60, 0, 80] => Ok(Self::Ack(u64::from_be_bytes(cursor.array()?), cursor.byte()? & 1 != 0)),
+            [0, 60, 0, 10] if { cursor }.array()? != [0; 4] => {
+                Ok(Self::PrefetchSize(u32::from_be_bytes(cursor.array()?)))
+            }
             _ => match parse_class(payload) {
                 Ok((_, method)) => Ok(Self::Other(Box::new(method))),
                 Err(_) => Err(Malformed("the method is unknown, or its fields cannot be read")),
@@ -105,10 +111,45 @@ impl Envelope<'_> {
     }
 }
 
-/// Appends a method frame.
-pub fn put(channel: u16, method: &AMQPClass, out: &mut Vec<u8>) {
-    let (payload, _) = gen_class(method)(Vec::new().into()).expect("the broker's methods are valid").into_inner();
-    frame::put(METHOD, channel, out, |out| out.extend_from_slice(&payload));
+/// Appends a method frame. Methods that repeat a client's text are written here, since that text may hold a NUL,
+/// which RabbitMQ allows and `amq-protocol` refuses to write.
+pub fn put(number: u16, method: &AMQPClass, out: &mut Vec<u8>) {
+    let mut around = |before: &[u8], text: &ShortString, after: &[u8]| {
+        frame::put(METHOD, number, out, |out| {
+            out.extend([method.get_amqp_class_id(), method.get_amqp_method_id()].map(u16::to_be_bytes).as_flattened());
+            out.extend_from_slice(before);
+            put_short_string(text.as_str().as_bytes(), out);
+            out.extend_from_slice(after);
+        });
+    };
+    match method {
+        AMQPClass::Connection(connection::AMQPMethod::Close(connection::Close {
+            reply_code,
+            reply_text,
+            class_id,
+            method_id,
+        }))
+        | AMQPClass::Channel(channel::AMQPMethod::Close(channel::Close {
+            reply_code,
+            reply_text,
+            class_id,
+            method_id,
+        })) => {
+            around(&reply_code.to_be_bytes(), reply_text, [*class_id, *method_id].map(u16::to_be_bytes).as_flattened());
+        }
+        AMQPClass::Queue(queue::AMQPMethod::DeclareOk(ok)) => {
+            around(&[], &ok.queue, [ok.message_count, ok.consumer_count].map(u32::to_be_bytes).as_flattened());
+        }
+        AMQPClass::Basic(basic::AMQPMethod::ConsumeOk(ok)) => around(&[], &ok.consumer_tag, &[]),
+        AMQPClass::Basic(basic::AMQPMethod::CancelOk(ok)) => around(&[], &ok.consumer_tag, &[]),
+        AMQPClass::Basic(basic::AMQPMethod::Cancel(cancel)) => {
+            around(&[], &cancel.consumer_tag, &[cancel.nowait.into()])
+        }
+        _ => {
+            let written = gen_class(method)(Vec::new().into()).expect("the broker's own texts are valid");
+            frame::put(METHOD, number, out, |out| out.extend_from_slice(&written.write));
+        }
+    }
 }
 
 /// Appends a publisher's `basic.ack` or `basic.nack`.

@@ -5,6 +5,9 @@ use amq_protocol::types::generation::gen_field_table;
 
 use super::{Cursor, Malformed, put_long_string, put_short_string};
 
+/// The one fault in a table that is a limit of ours, and not a breach of the protocol.
+pub const TOO_DEEP: Malformed = Malformed("tables are nested too deeply");
+
 /// A table's bytes, without the length before them. Reading stops at the first malformed field.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Table<'a>(pub &'a [u8]);
@@ -47,6 +50,31 @@ pub struct Field<'a> {
     pub value: Value<'a>,
     /// All of its bytes: name, type and value.
     pub wire: &'a [u8],
+}
+
+impl Field<'_> {
+    /// What RabbitMQ calls the field's type in its errors.
+    pub fn type_name(&self) -> &'static str {
+        match self.wire[1 + self.name.len()] {
+            b't' => "bool",
+            b'b' => "byte",
+            b'B' => "unsignedbyte",
+            b's' => "short",
+            b'u' => "unsignedshort",
+            b'I' => "signedint",
+            b'i' => "unsignedint",
+            b'l' | b'L' => "long",
+            b'f' => "float",
+            b'd' => "double",
+            b'D' => "decimal",
+            b'T' => "timestamp",
+            b'S' => "longstr",
+            b'x' => "binary",
+            b'A' => "array",
+            b'F' => "table",
+            _ => "void",
+        }
+    }
 }
 
 impl<'a> Table<'a> {
@@ -99,6 +127,11 @@ impl<'a> Value<'a> {
     /// The bytes of a long string.
     pub fn text(self) -> Option<&'a [u8]> {
         if let Self::Text(text) = self { Some(text) } else { None }
+    }
+
+    /// The value of a boolean.
+    pub fn boolean(self) -> Option<bool> {
+        if let Self::Boolean(boolean) = self { Some(boolean) } else { None }
     }
 
     /// The value of an integer of any width.
@@ -156,7 +189,7 @@ impl<'a> Value<'a> {
 
     fn validate(self, depth: u8) -> Result<(), Malformed> {
         let (Self::Table(Table(bytes)) | Self::Array(Array(bytes))) = self else { return Ok(()) };
-        let depth = depth.checked_sub(1).ok_or(Malformed("tables are nested too deeply"))?;
+        let depth = depth.checked_sub(1).ok_or(TOO_DEEP)?;
         let mut cursor = Cursor(bytes);
         while !cursor.0.is_empty() {
             if matches!(self, Self::Table(_)) {
