@@ -12,35 +12,41 @@ use crate::wire::table::{Field, Table, Value};
 pub const LONGEST_TTL: u64 = 315_360_000_000;
 const DEFAULT_DELIVERY_LIMIT: u64 = 20;
 
-const CLASSIC: u8 = 1;
-const QUORUM: u8 = 2;
-const STREAM: u8 = 4;
-
-/// Each argument that RabbitMQ knows, and the queue types that take it. Other types refuse it by name, and a
-/// redeclaration must agree on it.
-const QUEUE_ARGUMENTS: [(&str, u8); 21] = [
-    ("x-dead-letter-exchange", CLASSIC | QUORUM),
-    ("x-dead-letter-routing-key", CLASSIC | QUORUM),
-    ("x-dead-letter-strategy", QUORUM),
-    ("x-expires", CLASSIC | QUORUM),
-    ("x-max-length", CLASSIC | QUORUM),
-    ("x-max-length-bytes", CLASSIC | QUORUM),
-    ("x-max-in-memory-length", QUORUM),
-    ("x-max-in-memory-bytes", QUORUM),
-    ("x-max-priority", CLASSIC),
-    ("x-overflow", CLASSIC | QUORUM),
-    ("x-queue-mode", CLASSIC),
-    ("x-queue-version", CLASSIC),
-    ("x-single-active-consumer", CLASSIC | QUORUM),
-    ("x-quorum-initial-group-size", QUORUM),
-    ("x-delivery-limit", QUORUM),
-    ("x-message-ttl", CLASSIC | QUORUM),
-    ("x-queue-master-locator", CLASSIC),
-    ("x-queue-leader-locator", CLASSIC | QUORUM),
-    ("x-max-age", STREAM),
-    ("x-stream-max-segment-size-bytes", STREAM),
-    ("x-initial-cluster-size", STREAM),
+/// The arguments of each queue type, in the order in which RabbitMQ compares them on a redeclaration.
+const CLASSIC: [&str; 14] = [
+    "x-expires",
+    "x-message-ttl",
+    "x-dead-letter-exchange",
+    "x-dead-letter-routing-key",
+    "x-max-length",
+    "x-max-length-bytes",
+    "x-max-priority",
+    "x-overflow",
+    "x-queue-mode",
+    "x-queue-version",
+    "x-single-active-consumer",
+    "x-queue-type",
+    "x-queue-master-locator",
+    "x-queue-leader-locator",
 ];
+const QUORUM: [&str; 15] = [
+    "x-dead-letter-exchange",
+    "x-dead-letter-routing-key",
+    "x-dead-letter-strategy",
+    "x-expires",
+    "x-max-length",
+    "x-max-length-bytes",
+    "x-max-in-memory-length",
+    "x-max-in-memory-bytes",
+    "x-overflow",
+    "x-single-active-consumer",
+    "x-queue-type",
+    "x-quorum-initial-group-size",
+    "x-delivery-limit",
+    "x-message-ttl",
+    "x-queue-leader-locator",
+];
+const STREAM: [&str; 3] = ["x-max-age", "x-stream-max-segment-size-bytes", "x-initial-cluster-size"];
 const STREAM_CONSUMER_ARGUMENTS: [&str; 3] = ["x-stream-offset", "x-stream-filter", "x-stream-match-unfiltered"];
 const LOCATORS: [&str; 5] = ["client-local", "balanced", "random", "least-leaders", "min-masters"];
 
@@ -87,6 +93,10 @@ pub fn type_module(quorum: bool) -> &'static str {
     if quorum { "rabbit_quorum_queue" } else { "rabbit_classic_queue" }
 }
 
+fn arguments_of(quorum: bool) -> &'static [&'static str] {
+    if quorum { &QUORUM } else { &CLASSIC }
+}
+
 fn quoted(value: Value<'_>) -> String {
     match value {
         Value::Text(text) => format!("'{}'", String::from_utf8_lossy(text)),
@@ -124,12 +134,12 @@ impl<'a> Arguments<'a> {
 
     /// Refuses the redeclaration of a queue with another type or other arguments.
     pub fn check_same_queue(&self, current: Table<'_>, quorum: bool) -> Result<(), Refusal> {
-        let name = |quorum| if quorum { "'quorum'" } else { "'classic'" };
-        if self.is_quorum()? != quorum {
-            return Err(inequivalent("x-queue-type", self.resource, name(!quorum), name(quorum)));
-        }
-        let taken = QUEUE_ARGUMENTS.iter().filter(|(_, types)| types & if quorum { QUORUM } else { CLASSIC } != 0);
-        taken.into_iter().try_for_each(|(name, _)| self.check_same(name, current))
+        let kind = |quorum| if quorum { "'quorum'" } else { "'classic'" };
+        arguments_of(quorum).iter().try_for_each(|&name| match name {
+            "x-queue-type" if self.is_quorum()? == quorum => Ok(()),
+            "x-queue-type" => Err(inequivalent(name, self.resource, kind(!quorum), kind(quorum))),
+            _ => self.check_same(name, current),
+        })
     }
 
     fn invalid(&self, name: &str, problem: impl Display) -> Refusal {
@@ -192,8 +202,8 @@ impl<'a> Arguments<'a> {
 
     pub fn queue_settings(&self) -> Result<Settings, Refusal> {
         let quorum = self.is_quorum()?;
-        let foreign = QUEUE_ARGUMENTS.iter().filter(|(_, types)| types & if quorum { QUORUM } else { CLASSIC } == 0);
-        self.refuse_foreign(foreign.map(|(name, _)| *name), quorum)?;
+        let known = arguments_of(!quorum).iter().chain(&STREAM).copied();
+        self.refuse_foreign(known.filter(|name| !arguments_of(quorum).contains(name)), quorum)?;
         self.check_placement()?;
         let overflow =
             match self.choice("x-overflow", "mode", &["drop-head", "reject-publish", "reject-publish-dlx"])? {
@@ -218,7 +228,7 @@ impl<'a> Arguments<'a> {
             dead_letter_exchange: exchange.map(Box::from),
             dead_letter_key: key.map(Box::from),
             at_least_once: strategy == Some(1) && overflow == Overflow::RejectPublish && exchange.is_some(),
-            max_priority: self.number("x-max-priority", 0, 255)?.unwrap_or(0) as u8,
+            max_priority: self.number("x-max-priority", 0, 255)?.map_or(0, |most| most.max(1) as u8),
             single_active_consumer: self.typed("x-single-active-consumer", "boolean", Value::boolean)? == Some(true),
             delivery_limit: unchecked("x-delivery-limit").unwrap_or(quorum.then_some(DEFAULT_DELIVERY_LIMIT)),
             consumer_timeout: unchecked("x-consumer-timeout").flatten(),

@@ -99,10 +99,7 @@ impl Engine {
         let Some(exchange) = queue.settings.dead_letter_exchange.clone() else { return };
         let new_key = queue.settings.dead_letter_key.clone();
         let properties = Properties::parse(message.properties).expect("stored properties were checked");
-        let mut headers = record_death(message, &properties, &queue.name, reason, self.now);
-        if new_key.is_some() {
-            headers = Table(&headers).without(&["CC"]);
-        }
+        let headers = record_death(message, &properties, &queue.name, reason, self.now);
         let mut wire = Vec::new();
         Properties { headers: Some(&headers), expiration: None, ..properties }.encode(&mut wire);
         let routing_key = new_key.as_deref().unwrap_or(message.routing_key);

@@ -73,16 +73,26 @@ impl Engine {
         Some(())
     }
 
-    /// Gives nothing if the queue has more to do than one turn allows.
-    fn serve(&mut self, key: QueueKey) -> Option<()> {
-        let mut allowance = DISCARDS_PER_TURN;
-        self.dispatch(key, &mut allowance)?;
-        self.first_live_lane(key, self.now + 1, &mut allowance)?;
+    #[inline]
+    fn trim(&mut self, key: QueueKey, allowance: &mut usize) -> Option<()> {
         while self.queues[key].must_drop(&self.store)
             && let Some(lane) = self.queues[key].next_lane(&mut self.store)
         {
-            self.discard_head(key, lane, Reason::MaxLength, &mut allowance)?;
+            self.discard_head(key, lane, Reason::MaxLength, allowance)?;
         }
+        self.queues[key].trims_first = false;
+        Some(())
+    }
+
+    /// Gives nothing if the queue has more to do than one turn allows.
+    fn serve(&mut self, key: QueueKey) -> Option<()> {
+        let mut allowance = DISCARDS_PER_TURN;
+        if self.queues[key].trims_first {
+            self.trim(key, &mut allowance)?;
+        }
+        self.dispatch(key, &mut allowance)?;
+        self.first_live_lane(key, self.now + 1, &mut allowance)?;
+        self.trim(key, &mut allowance)?;
         let queue = &mut self.queues[key];
         if let Some(deadline) = queue.next_lane(&mut self.store).and_then(|lane| self.store.deadline(lane)) {
             self.timers.arm(&mut queue.timer, Timer::Queue(key), deadline.max(self.now + 1));

@@ -37,6 +37,8 @@ pub struct Queue {
     pub bindings: HashSet<Arc<Binding>>,
     pub unacked: u64,
     pub requeues: u64,
+    /// A classic queue that was given messages back drops its excess before it delivers.
+    pub trims_first: bool,
     pub awake: bool,
     pub postponed: bool,
     pub timer: Armed,

@@ -117,6 +117,7 @@ impl Engine {
         } else {
             // A quorum queue serves requeued messages in the order of their return, and a classic one in place.
             queue.requeues += u64::from(queue.settings.quorum);
+            queue.trims_first = !queue.settings.quorum;
             self.store.requeue(lane, sequence, queue.requeues);
             self.wake(queue_key);
         }
