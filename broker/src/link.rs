@@ -10,7 +10,7 @@ use bytes::Bytes;
 use tokio::sync::mpsc;
 
 use crate::engine::OUTBOX_BYTES;
-use crate::server::{Mailbox, Request};
+use crate::server::{LinkRequest, Mailbox, Request, spawn_in_memory};
 
 pub use crate::wire::Malformed;
 pub use crate::wire::properties::Properties;
@@ -71,7 +71,19 @@ pub struct Stopped;
 
 /// Opens links to one broker.
 #[derive(Clone)]
-pub struct Connector(pub(crate) Arc<Mailbox>);
+pub struct Connector {
+    pub(crate) mailbox: Arc<Mailbox>,
+    pub(crate) _owner: Option<Arc<Owner>>,
+}
+
+/// Stops an in-memory broker when it is dropped.
+pub(crate) struct Owner(Arc<Mailbox>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.post(Request::Stop);
+    }
+}
 
 /// The events of one turn, and their weight in bytes.
 pub(crate) type Parcel = (Vec<Event>, usize);
@@ -84,31 +96,43 @@ pub(crate) struct Shared {
 }
 
 impl Connector {
+    /// Starts a broker for tests, with no thread and no file, as a task on the current Tokio runtime.
+    ///
+    /// It follows Tokio's clock, so messages expire on virtual time when that is paused. It ends, and all in it
+    /// is gone, when the last of its connectors and senders is dropped.
+    ///
+    /// # Panics
+    /// Outside a Tokio runtime.
+    pub fn in_memory() -> Self {
+        let mailbox = spawn_in_memory();
+        Self { _owner: Some(Arc::new(Owner(mailbox.clone()))), mailbox }
+    }
+
     /// Opens a link. If the broker has stopped, the link is closed from the start.
     pub fn open(&self) -> (Sender, Receiver) {
-        let shared = Arc::new(Shared { id: self.0.next_link_id(), unread_bytes: AtomicUsize::new(0) });
+        let shared = Arc::new(Shared { id: self.mailbox.next_link_id(), unread_bytes: AtomicUsize::new(0) });
         let (events, parcels) = mpsc::unbounded_channel();
-        self.0.post(Request::OpenLink(shared.clone(), events));
-        (Sender { mailbox: self.0.clone(), id: shared.id }, Receiver { mailbox: self.0.clone(), shared, parcels })
+        self.mailbox.post(Request::Link(LinkRequest::Open(shared.clone(), events)));
+        (Sender { broker: self.clone(), id: shared.id }, Receiver { mailbox: self.mailbox.clone(), shared, parcels })
     }
 }
 
 /// The half of a link that sends. Dropping it loses the connection, once earlier commands are applied.
 pub struct Sender {
-    mailbox: Arc<Mailbox>,
+    broker: Connector,
     id: u64,
 }
 
 impl Sender {
     /// Never blocks, so the caller must bound what it has in flight. A closed link ignores commands.
     pub fn send(&self, commands: Vec<Command>) -> Result<(), Stopped> {
-        self.mailbox.post(Request::Commands(self.id, commands)).then_some(()).ok_or(Stopped)
+        self.broker.mailbox.post(Request::Link(LinkRequest::Commands(self.id, commands))).then_some(()).ok_or(Stopped)
     }
 }
 
 impl Drop for Sender {
     fn drop(&mut self) {
-        self.mailbox.post(Request::CloseLink(self.id));
+        self.broker.mailbox.post(Request::Link(LinkRequest::Close(self.id)));
     }
 }
 
@@ -124,7 +148,7 @@ impl Receiver {
     pub async fn recv(&mut self) -> Option<Vec<Event>> {
         let (events, bytes) = self.parcels.recv().await?;
         if self.shared.unread_bytes.fetch_sub(bytes, Ordering::AcqRel) >= OUTBOX_BYTES {
-            self.mailbox.post(Request::LinkRead(self.shared.id));
+            self.mailbox.post(Request::Link(LinkRequest::Read(self.shared.id)));
         }
         Some(events)
     }

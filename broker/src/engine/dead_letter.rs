@@ -103,7 +103,7 @@ impl Engine {
         let mut wire = Vec::new();
         Properties { headers: Some(&headers), expiration: None, ..properties }.encode(&mut wire);
         let routing_key = new_key.as_deref().unwrap_or(message.routing_key);
-        let letter = Message { exchange: &exchange, routing_key, properties: &wire, body: message.body };
+        let letter = Message { exchange: &exchange, routing_key, properties: &wire, body: message.body, notes: &[] };
         self.counters.dead_lettered += 1;
         if !self.forward(key, &letter) {
             let queue = &mut self.queues[key];

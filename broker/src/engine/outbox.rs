@@ -96,7 +96,7 @@ impl Outbox {
 
     #[inline]
     pub fn content(&mut self, channel: u16, envelope: Envelope<'_>, message: &Message<'_>) {
-        let Message { exchange, routing_key, properties, body } = *message;
+        let Message { exchange, routing_key, properties, body, .. } = *message;
         if let Some(frame_max) = self.frame_max {
             let frames = &mut self.end().frames;
             envelope.put(channel, exchange, routing_key, frames);

@@ -63,8 +63,13 @@ impl Engine {
         let attributes = self.check_properties(key, &properties)?;
         let rewritten = self.rewrite_properties(key, &properties)?;
         let Publish { routing_key, mandatory, .. } = publish;
-        let message =
-            Message { exchange: publish.exchange, routing_key, properties: rewritten.as_deref().unwrap_or(wire), body };
+        let message = Message {
+            exchange: publish.exchange,
+            routing_key,
+            properties: rewritten.as_deref().unwrap_or(wire),
+            body,
+            notes: &[],
+        };
         self.counters.published += 1;
 
         let mut route = std::mem::take(&mut self.scratch.route);

@@ -18,7 +18,7 @@ pub struct OwnedMessage {
 }
 
 impl OwnedMessage {
-    pub fn new(Message { exchange, routing_key, properties, body }: &Message<'_>) -> Self {
+    pub fn new(Message { exchange, routing_key, properties, body, .. }: &Message<'_>) -> Self {
         let [exchange, routing_key, properties, body] =
             [exchange, routing_key, properties, body].map(|part| part.to_vec());
         Self { exchange, routing_key, properties, body }
@@ -30,6 +30,7 @@ impl OwnedMessage {
             routing_key: &self.routing_key,
             properties: &self.properties,
             body: &self.body,
+            notes: &[],
         }
     }
 }

@@ -11,6 +11,14 @@ use tokio::sync::mpsc::UnboundedSender;
 use crate::engine::{ConnectionKey, Engine};
 use crate::link::{Command, Parcel, Shared};
 
+pub enum LinkRequest {
+    Open(Arc<Shared>, UnboundedSender<Parcel>),
+    Commands(u64, Vec<Command>),
+    /// A link that was full has been read.
+    Read(u64),
+    Close(u64),
+}
+
 struct Link {
     shared: Arc<Shared>,
     parcels: UnboundedSender<Parcel>,
@@ -27,32 +35,27 @@ pub struct Links {
 }
 
 impl Links {
-    pub fn open(&mut self, engine: &mut Engine, shared: Arc<Shared>, parcels: UnboundedSender<Parcel>) {
-        let key = engine.open_link();
-        self.keys.insert(shared.id, key);
-        self.links.insert(key, Link { shared, parcels, waiting: VecDeque::new(), lost: false });
-    }
-
-    pub fn command(&mut self, engine: &mut Engine, id: u64, commands: Vec<Command>) {
+    pub fn on_request(&mut self, engine: &mut Engine, request: LinkRequest) {
+        let (id, commands, lost) = match request {
+            LinkRequest::Open(shared, parcels) => {
+                let key = engine.open_link();
+                self.keys.insert(shared.id, key);
+                self.links.insert(key, Link { shared, parcels, waiting: VecDeque::new(), lost: false });
+                return;
+            }
+            LinkRequest::Commands(id, commands) => (id, commands, false),
+            LinkRequest::Read(id) => (id, Vec::new(), false),
+            LinkRequest::Close(id) => (id, Vec::new(), true),
+        };
         let Some(&key) = self.keys.get(&id) else { return };
-        match &mut self.links[key].waiting {
-            waiting if waiting.is_empty() => *waiting = commands.into(),
-            waiting => waiting.extend(commands),
+        let link = &mut self.links[key];
+        link.lost |= lost;
+        if link.waiting.is_empty() {
+            link.waiting = commands.into();
+        } else {
+            link.waiting.extend(commands);
         }
-        self.apply(engine, key);
-    }
-
-    pub fn on_read(&mut self, engine: &mut Engine, id: u64) {
-        if let Some(&key) = self.keys.get(&id) {
-            self.flush(engine, key);
-        }
-    }
-
-    pub fn close(&mut self, engine: &mut Engine, id: u64) {
-        if let Some(&key) = self.keys.get(&id) {
-            self.links[key].lost = true;
-            self.flush(engine, key);
-        }
+        self.flush(engine, key);
     }
 
     /// Sends a link its events, and applies the commands that waited. Other connections are ignored.

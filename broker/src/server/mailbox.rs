@@ -4,18 +4,14 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
+use super::LinkRequest;
 use crate::Error;
-use crate::link::{Command, Parcel, Shared};
 use crate::store::Ticket;
 
 pub enum Request {
-    OpenLink(Arc<Shared>, tokio::sync::mpsc::UnboundedSender<Parcel>),
-    Commands(u64, Vec<Command>),
-    /// A link that was full has been read.
-    LinkRead(u64),
-    CloseLink(u64),
+    Link(LinkRequest),
     /// All up to the ticket is durable, and writing it took so long.
     Synced(Ticket, Duration),
     ChoreDone,
@@ -24,23 +20,38 @@ pub enum Request {
     Stop,
 }
 
+/// What wakes whoever owns the engine.
+pub enum Bell {
+    Reactor(mio::Waker),
+    Task(Arc<Notify>),
+}
+
 pub struct Mailbox {
     requests: mpsc::Sender<Request>,
-    waker: mio::Waker,
+    bell: Bell,
     /// The reactor will look again without being woken.
     attended: AtomicBool,
     links: AtomicU64,
 }
 
 impl Mailbox {
-    pub fn new(waker: mio::Waker) -> (Arc<Self>, mpsc::Receiver<Request>) {
+    pub fn new(bell: Bell) -> (Arc<Self>, mpsc::Receiver<Request>) {
         let (requests, receiver) = mpsc::channel();
-        (Arc::new(Self { requests, waker, attended: AtomicBool::new(true), links: AtomicU64::new(0) }), receiver)
+        (Arc::new(Self { requests, bell, attended: AtomicBool::new(true), links: AtomicU64::new(0) }), receiver)
     }
 
     /// Returns false if the reactor has stopped.
     pub fn post(&self, request: Request) -> bool {
-        self.requests.send(request).is_ok() && (self.attended.swap(true, Ordering::SeqCst) || self.waker.wake().is_ok())
+        if self.requests.send(request).is_err() {
+            return false;
+        }
+        match &self.bell {
+            Bell::Reactor(waker) => self.attended.swap(true, Ordering::SeqCst) || waker.wake().is_ok(),
+            Bell::Task(task) => {
+                task.notify_one();
+                true
+            }
+        }
     }
 
     /// After clearing this, the reactor looks for requests once more before it sleeps.

@@ -1,6 +1,7 @@
 //! The threads around the engine: one reactor that owns it, a log writer, a checkpoint writer, and HTTP.
 
 mod http;
+mod in_memory;
 mod links;
 mod mailbox;
 mod reactor;
@@ -14,6 +15,8 @@ use std::thread::JoinHandle;
 
 use tokio::sync::watch;
 
+pub use in_memory::spawn_in_memory;
+pub use links::LinkRequest;
 pub use mailbox::{Mailbox, Request};
 
 use crate::link::Connector;
@@ -62,7 +65,7 @@ impl Broker {
 
     /// A way to open links from this process.
     pub fn connector(&self) -> Connector {
-        Connector(self.mailbox.clone())
+        Connector { mailbox: self.mailbox.clone(), _owner: None }
     }
 
     /// Syncs, closes the clients, and frees the folder and the ports. It blocks until that is done.

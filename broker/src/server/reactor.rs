@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use mio::{Events, Poll, Token, Waker};
 
 use super::links::Links;
+use super::mailbox::Bell;
 use super::sockets::{LISTENER, Sockets};
 use super::storage::Storage;
 use super::{Mailbox, Request, random_failure};
@@ -62,7 +63,8 @@ impl Reactor {
         let clock = Clock { started: Instant::now(), since_1970: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() };
         let engine = Engine::new(config, store, clock.now(), random()?)?;
         let poll = Poll::new().map_err(Error::system)?;
-        let (mailbox, requests) = Mailbox::new(Waker::new(poll.registry(), WAKER).map_err(Error::system)?);
+        let (mailbox, requests) =
+            Mailbox::new(Bell::Reactor(Waker::new(poll.registry(), WAKER).map_err(Error::system)?));
         let reactor = Self {
             requests,
             sockets: poll
@@ -149,10 +151,7 @@ impl Reactor {
             Request::ChoreDone => self.engine.store.finish_chore(),
             Request::Failed(error) => return Err(error),
             _ if self.stopping => {}
-            Request::OpenLink(shared, parcels) => self.links.open(&mut self.engine, shared, parcels),
-            Request::Commands(id, commands) => self.links.command(&mut self.engine, id, commands),
-            Request::LinkRead(id) => self.links.on_read(&mut self.engine, id),
-            Request::CloseLink(id) => self.links.close(&mut self.engine, id),
+            Request::Link(request) => self.links.on_request(&mut self.engine, request),
             Request::Metrics(reply) => {
                 let mut text = self.engine.metrics();
                 put_metric("syncs_total", "Groups of batches written and synced.", self.syncs.0, &mut text);

@@ -132,16 +132,24 @@ pub struct Message<'a> {
     pub routing_key: &'a [u8],
     pub properties: &'a [u8],
     pub body: &'a [u8],
+    /// What the engine keeps beside a message and shows to no client. Mostly empty, and then not stored.
+    pub notes: &'a [u8],
 }
+
+const PERSISTENT: u8 = 1;
+const HAS_NOTES: u8 = 2;
 
 impl<'a> Message<'a> {
     pub fn encode(&self, persistent: bool, out: &mut Vec<u8>) {
-        let mut head =
-            [u8::from(persistent), self.exchange.len() as u8, self.routing_key.len() as u8, 0, 0, 0, 0, 0, 0, 0, 0];
+        let flags = (u8::from(persistent) * PERSISTENT) | (u8::from(!self.notes.is_empty()) * HAS_NOTES);
+        let mut head = [flags, self.exchange.len() as u8, self.routing_key.len() as u8, 0, 0, 0, 0, 0, 0, 0, 0];
         head[3..7].copy_from_slice(&(self.properties.len() as u32).to_le_bytes());
         head[7..].copy_from_slice(&(self.body.len() as u32).to_le_bytes());
         for part in [&head[..], self.exchange, self.routing_key, self.properties, self.body] {
             out.extend_from_slice(part);
+        }
+        if !self.notes.is_empty() {
+            put(&self.notes, out);
         }
     }
 
@@ -152,7 +160,9 @@ impl<'a> Message<'a> {
         let (routing_key, rest) = rest.split_at_checked(head[2].into())?;
         let (properties, rest) = rest.split_at_checked(u32_at(head, 3)? as usize)?;
         let (body, rest) = rest.split_at_checked(u32_at(head, 7)? as usize)?;
-        Some((Self { exchange, routing_key, properties, body }, head[0] & 1 == 1, values(rest)))
+        let (notes, rest) =
+            if head[0] & HAS_NOTES == 0 { (&[][..], rest) } else { postcard::take_from_bytes(rest).ok()? };
+        Some((Self { exchange, routing_key, properties, body, notes }, head[0] & PERSISTENT != 0, values(rest)))
     }
 }
 

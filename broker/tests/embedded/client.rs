@@ -47,7 +47,7 @@ impl Client {
 
     pub async fn next(&mut self) -> Option<Event> {
         if self.events.is_empty() {
-            let events = tokio::time::timeout(Duration::from_secs(7200), self.receiver.recv()).await;
+            let events = tokio::time::timeout(Duration::from_secs(120), self.receiver.recv()).await;
             self.events = events.expect("the broker answers")?.into();
         }
         self.events.pop_front()

@@ -1,4 +1,6 @@
-use ackord_broker::link::{Event, Stopped};
+use std::time::Duration;
+
+use ackord_broker::link::{Connector, Event, Stopped};
 use ackord_broker::{Broker, Config};
 use amq_protocol::protocol::{AMQPClass, basic, channel, connection};
 use amq_protocol::types::AMQPValue;
@@ -92,4 +94,34 @@ async fn a_retry_queue_keeps_its_message_until_the_target_exists() {
     client.declare("orders", table([])).await;
     client.consume("orders", 1).await;
     assert_eq!(client.delivery().await.content.body, "again");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_in_memory_broker_expires_messages_on_virtual_time() {
+    let mut client = Client::open(&Connector::in_memory()).await;
+    let arguments = table([
+        ("x-message-ttl", AMQPValue::LongInt(100_000)),
+        ("x-dead-letter-exchange", text("")),
+        ("x-dead-letter-routing-key", text("orders")),
+    ]);
+    client.declare("delay", arguments).await;
+    client.declare("orders", table([])).await;
+    let started = tokio::time::Instant::now();
+    client.publish("delay", (0..3000).map(|_| [7; 5000])).await;
+    client.consume("orders", 0).await;
+    for _ in 0..3000 {
+        assert_eq!(client.delivery().await.content.body, [7; 5000][..]);
+    }
+    assert_eq!(started.elapsed(), Duration::from_secs(100));
+}
+
+#[tokio::test]
+async fn an_in_memory_broker_ends_with_its_last_handle() {
+    let connector = Connector::in_memory();
+    let tasks = tokio::runtime::Handle::current().metrics();
+    let (sender, mut receiver) = connector.open();
+    assert_eq!(tasks.num_alive_tasks(), 1);
+    drop((connector, sender));
+    assert!(receiver.recv().await.is_none());
+    assert_eq!(tasks.num_alive_tasks(), 0);
 }
