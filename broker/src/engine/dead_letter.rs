@@ -1,7 +1,8 @@
 //! Dead-lettering. The copy and the removal of the original share a batch, so no crash loses or doubles one.
 
+use super::notes::Notes;
 use super::publish::Attributes;
-use super::route::{Route, extra_keys};
+use super::route::Route;
 use super::timers::Timer;
 use super::transaction::OwnedMessage;
 use super::{Engine, QueueKey};
@@ -12,6 +13,15 @@ use crate::wire::table::{Array, Table, Value};
 /// How long dead letters that no queue took wait before they are tried again, in milliseconds.
 const RETRY_MILLISECONDS: u64 = 1000;
 const RETRIES_PER_TURN: usize = 256;
+/// The headers that sum up the last death, and the first.
+const SUMMARY: [&str; 6] = [
+    "x-last-death-queue",
+    "x-last-death-reason",
+    "x-last-death-exchange",
+    "x-first-death-queue",
+    "x-first-death-reason",
+    "x-first-death-exchange",
+];
 
 #[derive(Clone, Copy)]
 pub enum Reason {
@@ -44,18 +54,16 @@ fn is_cycle(headers: Table<'_>, queue: &str) -> bool {
     unattended.any(|death| death.get("queue") == Some(Value::Text(queue.as_bytes())))
 }
 
-/// The headers with one more death recorded.
+/// The headers with one more death recorded. A history that a publisher sent is not continued.
 fn record_death(message: &Message<'_>, properties: &Properties<'_>, queue: &str, reason: Reason, now: u64) -> Vec<u8> {
-    let headers = Table(properties.headers.unwrap_or_default());
+    let (notes, headers) = (Notes::parse(message.notes), Table(properties.headers.unwrap_or_default()));
+    let past = || deaths(headers).filter(|_| notes.died);
     let [queue, reason, exchange] = [queue.as_bytes(), reason.name(), message.exchange].map(Value::Text);
     let is_same = |death: &Table| death.get("queue") == Some(queue) && death.get("reason") == Some(reason);
-    let earlier = deaths(headers).find(is_same);
+    let earlier = past().find(is_same);
     let mut death = earlier.map(|earlier| earlier.without(&["count"])).unwrap_or_else(|| {
         let (mut death, mut keys) = (Vec::new(), Vec::new());
-        [message.routing_key]
-            .into_iter()
-            .chain(extra_keys(headers, "CC"))
-            .for_each(|key| Value::Text(key).put(&mut keys));
+        notes.open_keys(message.routing_key, headers).for_each(|key| Value::Text(key).put(&mut keys));
         let (time, keys) = (Value::Timestamp(now / 1000), Value::Array(Array(&keys)));
         let fields =
             [("reason", reason), ("queue", queue), ("time", time), ("exchange", exchange), ("routing-keys", keys)];
@@ -67,17 +75,13 @@ fn record_death(message: &Message<'_>, properties: &Properties<'_>, queue: &str,
     Value::Integer(count.saturating_add(1)).put_field("count", &mut death);
 
     let mut history = Vec::new();
-    let others = deaths(headers).filter(|death| !is_same(death));
+    let others = past().filter(|death| !is_same(death));
     [Table(&death)].into_iter().chain(others).for_each(|death| Value::Table(death).put(&mut history));
-    let mut updated =
-        headers.without(&["x-death", "x-last-death-queue", "x-last-death-reason", "x-last-death-exchange"]);
+    let summary = if notes.died { &SUMMARY[..3] } else { &SUMMARY };
+    let mut updated = headers.without(&[summary, &["x-death"]].concat());
     Value::Array(Array(&history)).put_field("x-death", &mut updated);
-    for (name, value) in [("queue", queue), ("reason", reason), ("exchange", exchange)] {
-        value.put_field(format!("x-last-death-{name}"), &mut updated);
-        let first = format!("x-first-death-{name}");
-        if headers.get(&first).is_none() {
-            value.put_field(first, &mut updated);
-        }
+    for (name, value) in summary.iter().zip([queue, reason, exchange].into_iter().cycle()) {
+        value.put_field(name, &mut updated);
     }
     updated
 }
@@ -103,7 +107,12 @@ impl Engine {
         let mut wire = Vec::new();
         Properties { headers: Some(&headers), expiration: None, ..properties }.encode(&mut wire);
         let routing_key = new_key.as_deref().unwrap_or(message.routing_key);
-        let letter = Message { exchange: &exchange, routing_key, properties: &wire, body: message.body, notes: &[] };
+        let notes = match new_key {
+            Some(_) => Notes { blind_copies: None, died: true, rekeyed: true },
+            None => Notes { died: true, ..Notes::parse(message.notes) },
+        };
+        let letter =
+            Message { exchange: &exchange, routing_key, properties: &wire, body: message.body, notes: &notes.encode() };
         self.counters.dead_lettered += 1;
         if !self.forward(key, &letter) {
             let queue = &mut self.queues[key];
@@ -121,12 +130,7 @@ impl Engine {
         let properties = Properties::parse(letter.properties).expect("stored properties were checked");
         let (headers, mut route) = (Table(properties.headers.unwrap_or_default()), Route::default());
         if let Ok(exchange) = self.find_exchange(self.queues[key].host, letter.exchange) {
-            self.route(
-                exchange,
-                [letter.routing_key].into_iter().chain(extra_keys(headers, "CC")),
-                headers,
-                &mut route,
-            );
+            self.route(exchange, Notes::parse(letter.notes).keys(letter.routing_key, headers), headers, &mut route);
         }
         route.queues.retain(|&target| !is_cycle(headers, &self.queues[target].name));
         let at_least_once = self.queues[key].settings.at_least_once;

@@ -17,6 +17,7 @@ mod flow;
 mod handshake;
 mod input;
 mod metrics;
+mod notes;
 mod outbox;
 mod publish;
 mod queue;

@@ -3,8 +3,9 @@
 use std::num::NonZeroU64;
 
 use super::arguments::{LONGEST_TTL, Overflow};
+use super::notes::Notes;
 use super::refusal::{Code, Refusal};
-use super::route::{Route, extra_keys};
+use super::route::Route;
 use super::{ChannelKey, Engine, ExchangeKey, QueueKey};
 use crate::store::{Message, Target};
 use crate::wire::method::{Envelope, Publish};
@@ -61,24 +62,20 @@ impl Engine {
         let exchange = self.check_publish(key, publish, body)?;
         let properties = Properties::parse(wire).map_err(|error| Code::FrameError.because(error))?;
         let attributes = self.check_properties(key, &properties)?;
-        let rewritten = self.rewrite_properties(key, &properties)?;
-        let Publish { routing_key, mandatory, .. } = publish;
-        let message = Message {
-            exchange: publish.exchange,
-            routing_key,
-            properties: rewritten.as_deref().unwrap_or(wire),
-            body,
-            notes: &[],
+        let notes = Notes {
+            blind_copies: properties.headers.and_then(|headers| Table(headers).get("BCC")),
+            ..Notes::default()
         };
+        let rewritten = self.rewrite_properties(key, &properties, notes)?;
+        let (wire, stored_notes) = rewritten.as_ref().map_or((wire, &[][..]), |[wire, notes]| (wire, notes));
+        let Publish { routing_key, mandatory, .. } = publish;
+        let message = Message { exchange: publish.exchange, routing_key, properties: wire, body, notes: stored_notes };
         self.counters.published += 1;
 
         let mut route = std::mem::take(&mut self.scratch.route);
         match properties.headers.map(Table) {
             None => self.route(exchange, std::iter::once(routing_key), Table::default(), &mut route),
-            Some(headers) => {
-                let keys = [routing_key].into_iter().chain(extra_keys(headers, "CC")).chain(extra_keys(headers, "BCC"));
-                self.route(exchange, keys, headers, &mut route);
-            }
+            Some(headers) => self.route(exchange, notes.keys(routing_key, headers), headers, &mut route),
         }
         if self.channels[key].transaction.is_some() {
             return self.stage(key, &message, attributes, route, mandatory);
@@ -129,18 +126,23 @@ impl Engine {
         Ok(Attributes { persistent: properties.delivery_mode == Some(2), priority: properties.priority, ttl })
     }
 
-    /// The properties as consumers are to see them, if that is not as they were sent.
+    /// The properties as consumers are to see them and the notes to store, unless the message is to stay as it is.
     #[inline]
-    fn rewrite_properties(&self, key: ChannelKey, properties: &Properties<'_>) -> Result<Option<Vec<u8>>, Refusal> {
+    fn rewrite_properties(
+        &self,
+        key: ChannelKey,
+        properties: &Properties<'_>,
+        notes: Notes<'_>,
+    ) -> Result<Option<[Vec<u8>; 2]>, Refusal> {
         let reply_to = self.reply_address(key, properties.reply_to)?;
-        let blind = properties.headers.map(Table).filter(|headers| headers.get("BCC").is_some());
+        let blind = notes.blind_copies.and(properties.headers.map(Table));
         if reply_to.is_none() && blind.is_none() {
             return Ok(None);
         }
         let (headers, mut wire) = (blind.map(|headers| headers.without(&["BCC"])), Vec::new());
         let (headers, reply_to) = (headers.as_deref().or(properties.headers), reply_to.or(properties.reply_to));
         Properties { headers, reply_to, ..*properties }.encode(&mut wire);
-        Ok(Some(wire))
+        Ok(Some([wire, notes.encode()]))
     }
 
     /// Sends a channel's message along its route, or returns it.

@@ -3,7 +3,7 @@
 use super::{ChannelKey, Engine, ExchangeKey, QueueKey};
 use crate::routing::Destination;
 use crate::store::Target;
-use crate::wire::table::{Table, Value};
+use crate::wire::table::Table;
 
 /// Where a message goes, with no place twice.
 #[derive(Clone, Default)]
@@ -28,12 +28,6 @@ pub struct Scratch {
     found: Vec<Destination>,
     /// Counts walks, so that an exchange can tell that this one has passed it.
     walk: u64,
-}
-
-/// The keys in the `CC` or `BCC` header.
-pub fn extra_keys<'a>(headers: Table<'a>, name: &str) -> impl Iterator<Item = &'a [u8]> + Clone + use<'a> {
-    let array = if let Some(Value::Array(array)) = headers.get(name) { array } else { Default::default() };
-    array.values().filter_map(Value::text)
 }
 
 impl Engine {

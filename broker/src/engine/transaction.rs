@@ -15,13 +15,14 @@ pub struct OwnedMessage {
     pub routing_key: Vec<u8>,
     pub properties: Vec<u8>,
     pub body: Vec<u8>,
+    pub notes: Vec<u8>,
 }
 
 impl OwnedMessage {
-    pub fn new(Message { exchange, routing_key, properties, body, .. }: &Message<'_>) -> Self {
-        let [exchange, routing_key, properties, body] =
-            [exchange, routing_key, properties, body].map(|part| part.to_vec());
-        Self { exchange, routing_key, properties, body }
+    pub fn new(Message { exchange, routing_key, properties, body, notes }: &Message<'_>) -> Self {
+        let [exchange, routing_key, properties, body, notes] =
+            [exchange, routing_key, properties, body, notes].map(|part| part.to_vec());
+        Self { exchange, routing_key, properties, body, notes }
     }
 
     pub fn borrow(&self) -> Message<'_> {
@@ -30,7 +31,7 @@ impl OwnedMessage {
             routing_key: &self.routing_key,
             properties: &self.properties,
             body: &self.body,
-            notes: &[],
+            notes: &self.notes,
         }
     }
 }
@@ -75,7 +76,8 @@ impl Engine {
     ) -> Result<(), Refusal> {
         let transaction = self.channels[key].transaction.as_mut().ok_or_else(not_transactional)?;
         let routing = message.exchange.len() + message.routing_key.len() + size_of_val(&route.queues[..]);
-        transaction.bytes += size_of::<Staged>() + routing + message.properties.len() + message.body.len();
+        transaction.bytes +=
+            size_of::<Staged>() + routing + message.properties.len() + message.notes.len() + message.body.len();
         let most = self.config.max_transaction_bytes;
         if transaction.bytes > most as usize {
             return Err(
