@@ -22,8 +22,6 @@ mod error;
 pub mod link;
 mod routing;
 mod server;
-#[cfg(test)]
-mod simulation;
 mod store;
 #[doc(hidden)]
 pub mod wire;

@@ -10,6 +10,7 @@ mod programs;
 mod proxy;
 mod rabbitmq;
 mod redis;
+mod redis_groups;
 
 pub use daemon::Daemon;
 pub use port::free_port;
@@ -18,3 +19,4 @@ pub use programs::{output_of, program, python};
 pub use proxy::Proxy;
 pub use rabbitmq::RabbitMq;
 pub use redis::Redis;
+pub use redis_groups::{RedisCluster, RedisSentinel, redis_cli};

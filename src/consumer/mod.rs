@@ -1,0 +1,246 @@
+//! From a delivery to its ack: `session` reads a channel, `job` takes each message through its claim,
+//! and `run` runs the handler.
+
+mod acks;
+mod batch;
+mod breaker;
+mod builder;
+pub(crate) mod copies;
+pub(crate) mod delivery;
+pub(crate) mod handler;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod inbox;
+mod job;
+mod lanes;
+mod prefetch;
+mod rate;
+mod run;
+mod session;
+mod settings;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use tokio::sync::{Mutex, MutexGuard, OwnedSemaphorePermit, Semaphore, SemaphorePermit, watch};
+use tokio::time::Instant;
+
+pub(crate) use acks::Acks;
+pub use batch::BatchResult;
+pub use builder::SubscribeBuilder;
+pub use delivery::{Delivery, Failure, Handled};
+pub use handler::Next;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+pub use inbox::InboxHandler;
+
+use crate::backoff::Backoff;
+use crate::bus::Runtime;
+use crate::dedup::Ledger;
+use crate::error::describe;
+use crate::link::Channel;
+use crate::telemetry::ConsumerMetrics;
+use crate::topology::{Declaration, OnConflict, declare_all};
+use crate::{Error, Message};
+use breaker::Breaker;
+use handler::{ByKind, Handler, KeyFunction};
+use prefetch::Prefetch;
+use rate::Rate;
+use settings::Settings;
+
+/// A running subscription. Dropping this handle does not stop it.
+#[derive(Clone)]
+pub struct Subscriber(Arc<Consumer>);
+
+impl Subscriber {
+    /// Starts no more handlers, and gives the prefetched messages back to the broker, for other replicas.
+    pub fn pause(&self) {
+        self.0.paused.send_replace(true);
+    }
+
+    /// Goes on after [`pause`](Self::pause).
+    pub fn resume(&self) {
+        self.0.paused.send_replace(false);
+    }
+
+    /// The queues that it has declared: its own, its retry queues and its dead letters.
+    pub async fn queues(&self) -> Vec<String> {
+        let further = self.0.further_queues.lock().await;
+        let queues =
+            self.0.topology.iter().chain(&*further).filter(|declared| matches!(declared, Declaration::Queue { .. }));
+        queues.map(|queue| queue.name().into()).collect()
+    }
+}
+
+/// One of a subscription's queues.
+struct Feed {
+    name: String,
+    priority: Option<i32>,
+}
+
+impl Feed {
+    /// The consumer with the highest priority is a queue's active one. Each replica ranks the partitions in a
+    /// random order of its own, which deals them out without any agreement.
+    fn all(mut queues: Vec<String>) -> Vec<Self> {
+        fastrand::shuffle(&mut queues);
+        let is_partitioned = queues.len() > 1;
+        let feed = |(name, rank)| Self { name, priority: is_partitioned.then(|| rank * 1000 + fastrand::i32(0..1000)) };
+        queues.into_iter().zip(0..).map(feed).collect()
+    }
+}
+
+/// What a subscription's channels and jobs share.
+pub(crate) struct Consumer {
+    name: String,
+    is_ordered: bool,
+    settings: Settings,
+    handlers: ByKind<Handler>,
+    dedup_keys: ByKind<KeyFunction>,
+    ordering_keys: ByKind<KeyFunction>,
+    /// The subscription's queues, its dead letters and the retry queues of its schedule.
+    topology: Vec<Declaration>,
+    /// Retry queues that were declared when first needed.
+    further_queues: Mutex<Vec<Declaration>>,
+    runtime: Arc<Runtime>,
+    ledger: Ledger,
+    slots: Arc<Semaphore>,
+    breaker: Breaker,
+    rate: Option<Rate>,
+    paused: watch::Sender<bool>,
+    /// Queues without a working channel.
+    interrupted: AtomicUsize,
+    metrics: ConsumerMetrics,
+}
+
+impl Consumer {
+    pub fn is_ready(&self) -> bool {
+        self.interrupted.load(Ordering::Relaxed) == 0 && *self.ledger.pipeline.healthy.borrow()
+    }
+
+    async fn open(&self, queue: &Feed, prefetch: u16, on_conflict: OnConflict) -> Result<Box<dyn Channel>, Error> {
+        let mut channel = declare_all(&*self.runtime.publisher.link, &queue.name, &self.topology, on_conflict).await?;
+        channel.consume(&queue.name, prefetch, queue.priority).await?;
+        Ok(channel)
+    }
+
+    /// `backoff` is given if the last channel failed.
+    async fn reopen(&self, queue: &Feed, prefetch: u16, backoff: Option<Duration>) -> Result<Box<dyn Channel>, Error> {
+        tokio::time::sleep(backoff.unwrap_or_default()).await;
+        // Deliveries that nothing can be done with would only count against the queue's limits.
+        _ = self.paused.subscribe().wait_for(|paused| !paused).await;
+        self.ledger.pipeline.wait_for_store().await;
+        let channel = self.open(queue, prefetch, OnConflict::LogAndGoOn).await?;
+        self.metrics.reconnects.increment(backoff.is_some().into());
+        Ok(channel)
+    }
+
+    /// Consumes one queue until shutdown, on one channel after another.
+    async fn consume(self: Arc<Self>, feed: Feed, mut first: Option<Box<dyn Channel>>) {
+        let queue = &feed.name;
+        let mut prefetch = Prefetch::new(self.settings.prefetch(self.is_ordered), self.settings.prefetch_bytes);
+        let mut backoff = Backoff::new();
+        let mut trouble = None;
+        self.note_trouble(queue, &mut trouble, first.is_none().then(|| "the broker is down".into()));
+        loop {
+            let reopen = self.reopen(&feed, prefetch.count(), trouble.as_ref().map(|_| backoff.delay()));
+            let opened = match first.take() {
+                Some(channel) => Ok(channel),
+                None => match self.runtime.stopping.run_until_cancelled(reopen).await {
+                    Some(opened) => opened,
+                    None => return,
+                },
+            };
+            let opened_at = Instant::now();
+            let ended = match opened {
+                Ok(channel) => {
+                    self.note_trouble(queue, &mut trouble, None);
+                    // The session polls many futures by hand, which tokio's budget would only make it poll twice.
+                    tokio::task::coop::unconstrained(session::run(&self, queue, channel, &mut prefetch)).await
+                }
+                Err(error) => Err(error),
+            };
+            if opened_at.elapsed().as_secs() >= 1 {
+                backoff = Backoff::new();
+            }
+            self.note_trouble(queue, &mut trouble, ended.err().map(|error| describe(&error)));
+        }
+    }
+
+    fn note_trouble(&self, queue: &str, known: &mut Option<String>, now: Option<String>) {
+        match (&*known, &now) {
+            (None, Some(_)) => _ = self.interrupted.fetch_add(1, Ordering::Relaxed),
+            (Some(_), None) => _ = self.interrupted.fetch_sub(1, Ordering::Relaxed),
+            _ => {}
+        }
+        if let Some(reason) = now.as_ref().filter(|_| *known != now) {
+            tracing::warn!(queue, reason, "consuming is interrupted");
+        }
+        *known = now;
+    }
+
+    /// Waits for a free slot, a closed breaker or a turn to probe, and the rate limit.
+    async fn admit(&self) -> OwnedSemaphorePermit {
+        let slot = self.slots.clone().acquire_owned().await.expect("the slots are never closed");
+        self.breaker.pass().await;
+        if let Some(rate) = &self.rate {
+            rate.wait(&self.ledger.pipeline).await;
+        }
+        slot
+    }
+
+    fn admit_now(&self) -> Option<OwnedSemaphorePermit> {
+        (self.rate.is_none() && self.breaker.is_closed()).then(|| self.slots.clone().try_acquire_owned().ok())?
+    }
+
+    /// Trades one slot for all of them, and for the turn among the bus's subscriptions to run a suspect.
+    async fn run_alone(&self, slot: OwnedSemaphorePermit) -> (MutexGuard<'_, ()>, SemaphorePermit<'_>) {
+        drop(slot);
+        let turn = self.runtime.suspects.lock().await;
+        (turn, self.slots.acquire_many(self.settings.concurrency as u32).await.expect("the slots are never closed"))
+    }
+
+    fn handler_for(&self, message: &Message) -> Option<&Handler> {
+        self.handlers.get(message, self.handlers.len() == 1)
+    }
+
+    fn key_from(&self, functions: &ByKind<KeyFunction>, message: &Message) -> Result<Option<String>, String> {
+        let key = functions.get(message, self.handlers.len() == 1).map_or(Ok(None), |function| function(message))?;
+        Ok(key.filter(|key| !key.is_empty()))
+    }
+
+    /// The message's key in the store, and whether its ID had to be made up. An error is a reason to park it.
+    fn identify(&self, message: &mut Message) -> Result<(Arc<str>, bool), String> {
+        if let Some(defect) = &message.0.defect {
+            return Err(defect.to_string());
+        }
+        let business_key = self.key_from(&self.dedup_keys, message).map_err(|reason| crate::error::abridge(&reason))?;
+        if let Some(id) = business_key.as_deref().or(message.senders_id()) {
+            return Ok((self.ledger.key(id), false));
+        }
+        if !self.settings.allow_missing_id {
+            return Err("it has no message ID, so a repeat could not be recognised; give the subscription a key \
+                function with `dedup_key`, or accept repeats with `allow_missing_id`"
+                .into());
+        }
+        let id = uuid::Uuid::now_v7().to_string();
+        *message = message.clone().with_id(&id);
+        Ok((self.ledger.key(&id), true))
+    }
+
+    /// In an ordered subscription, messages without a key share one lane.
+    fn lane(&self, message: &Message) -> Option<String> {
+        let key =
+            || self.key_from(&self.ordering_keys, message).ok().flatten().or(message.ordering_key().map(Into::into));
+        self.is_ordered.then(|| key().unwrap_or_default())
+    }
+
+    async fn ensure(&self, queue: &Declaration) -> Result<(), Error> {
+        if !self.topology.contains(queue) {
+            let mut declared = self.further_queues.lock().await;
+            if !declared.contains(queue) {
+                self.runtime.publisher.declare(std::slice::from_ref(queue)).await?;
+                declared.push(queue.clone());
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,207 @@
+//! One channel's life: it takes deliveries, starts a job for each when there is room, and acks what is settled.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use tokio::select;
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, sleep};
+
+use super::Consumer;
+use super::acks::Acks;
+use super::job::{Job, Source};
+use super::lanes::Lanes;
+use super::prefetch::Prefetch;
+use crate::Error;
+use crate::link::{Channel, LinkEvent};
+
+/// How long an ack behind an open delivery waits for the chance to be part of a cumulative one.
+const ACK_DELAY: Duration = Duration::from_millis(5);
+/// Outside shutdown, how long running handlers get to be acked on a channel that is about to close.
+/// Later ones still finish, and their messages come again as duplicates.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// What the session needs to know of a delivery when its job ends.
+struct Ticket {
+    tag: u64,
+    bytes: usize,
+    lane: Option<String>,
+}
+
+type Admission<'a> = Option<futures_util::future::BoxFuture<'a, OwnedSemaphorePermit>>;
+type Finished = (Ticket, Option<()>);
+
+/// Generic so that each job lives unboxed in the set.
+struct Work<'a, Start, Running> {
+    consumer: &'a Consumer,
+    acks: Acks,
+    lanes: Lanes<(Ticket, Job)>,
+    waiting: VecDeque<(Ticket, Job)>,
+    admission: Admission<'a>,
+    start: Start,
+    running: FuturesUnordered<Running>,
+    held_bytes: usize,
+    /// A job has left its delivery unacked, and only closing the channel brings it back.
+    must_close: bool,
+}
+
+/// Returns when the channel has closed. Handlers that are still running then finish on their own.
+pub(super) async fn run(
+    consumer: &Arc<Consumer>,
+    queue: &str,
+    mut channel: Box<dyn Channel>,
+    prefetch: &mut Prefetch,
+) -> Result<(), Error> {
+    let ending = Arc::new(consumer.runtime.stopping.child_token());
+    let source =
+        Arc::new(Source { consumer: consumer.clone(), queue: queue.into(), ending, closed: AtomicBool::new(false) });
+    let mut work = Work {
+        consumer,
+        acks: Acks::default(),
+        lanes: Lanes::new(),
+        waiting: VecDeque::new(),
+        admission: None,
+        start: |ticket: Ticket, job: Job, slot| job.settle(slot).map(move |settled| (ticket, settled)),
+        running: FuturesUnordered::new(),
+        held_bytes: 0,
+        must_close: false,
+    };
+    let mut result = work.consume(&mut *channel, &source, prefetch).await;
+    source.ending.cancel();
+    (work.waiting, work.admission) = (VecDeque::new(), None);
+    if result.is_ok() {
+        result = work.drain(&mut *channel).await;
+    }
+    source.closed.store(true, Ordering::Relaxed);
+    if !work.running.is_empty() {
+        consumer.runtime.spawn_consuming(work.running.for_each(async |_| ()));
+    }
+    channel.close().await;
+    result
+}
+
+impl<Start, Running> Work<'_, Start, Running>
+where
+    Start: Fn(Ticket, Job, OwnedSemaphorePermit) -> Running,
+    Running: Future<Output = Finished>,
+{
+    /// Runs until the channel fails, or should be closed.
+    async fn consume(
+        &mut self,
+        channel: &mut dyn Channel,
+        source: &Arc<Source>,
+        prefetch: &mut Prefetch,
+    ) -> Result<(), Error> {
+        let consumer = self.consumer;
+        let hold_limit = consumer.settings.hold_limit;
+        let may_hold_back = usize::from(prefetch.count()).saturating_sub(consumer.settings.concurrency) / 2;
+        let mut paused = consumer.paused.subscribe();
+        let mut interrupted =
+            pin!(source.ending.run_until_cancelled(async { _ = paused.wait_for(|paused| *paused).await }));
+        let (mut hold_timer, mut ack_timer) = (pin!(sleep(hold_limit)), pin!(sleep(ACK_DELAY)));
+        let mut events = Vec::new();
+        while !self.must_close {
+            let was_holding_back = self.acks.held_back() > 0;
+            select! {
+                biased;
+                _ = &mut interrupted => break,
+                () = &mut ack_timer, if was_holding_back => self.send_acks(channel, 0),
+                () = &mut hold_timer => match self.acks.oldest().unwrap_or_else(Instant::now) + hold_limit {
+                    due if due <= Instant::now() => break,
+                    due => hold_timer.as_mut().reset(due),
+                },
+                read = channel.events(&mut events) => {
+                    read?;
+                    let now = Instant::now();
+                    for event in events.drain(..) {
+                        if let LinkEvent::Delivered { tag, redelivered, message } = event {
+                            self.acks.open(tag, now);
+                            let bytes = message.body().len();
+                            self.held_bytes += bytes;
+                            self.must_close |= prefetch.must_change(bytes, self.held_bytes, self.acks.unsettled());
+                            self.receive(tag, bytes, Job { from: source.clone(), message, redelivered });
+                        }
+                    }
+                }
+                () = poll_fn(|context| self.poll(context)) => {
+                    self.send_acks(channel, may_hold_back);
+                    if !was_holding_back && self.acks.held_back() > 0 {
+                        ack_timer.as_mut().reset(Instant::now() + ACK_DELAY);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Acks the running jobs as they finish. What arrives meanwhile goes back to the queue with the channel.
+    async fn drain(&mut self, channel: &mut dyn Channel) -> Result<(), Error> {
+        let stopping = &self.consumer.runtime.stopping;
+        let mut linger = pin!(sleep(LINGER));
+        let mut events = Vec::new();
+        loop {
+            self.send_acks(channel, 0);
+            if self.running.is_empty() {
+                return Ok(());
+            }
+            select! {
+                Some((ticket, settled)) = self.running.next() => settled.into_iter().for_each(|()| self.acks.settle(ticket.tag)),
+                read = channel.events(&mut events) => read.map(|()| events.clear())?,
+                () = &mut linger, if !stopping.is_cancelled() => return Ok(()),
+            }
+        }
+    }
+
+    fn receive(&mut self, tag: u64, bytes: usize, job: Job) {
+        let lane = self.consumer.lane(&job.message);
+        let delivery = (Ticket { tag, bytes, lane: lane.clone() }, job);
+        self.waiting.extend(match lane {
+            Some(lane) => self.lanes.enter(lane, delivery),
+            None => Some(delivery),
+        });
+    }
+
+    /// Starts what it can, and is ready when some job has finished.
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        let consumer = self.consumer;
+        while !self.waiting.is_empty() {
+            let slot = match self.admission.is_none().then(|| consumer.admit_now()).flatten() {
+                Some(slot) => slot,
+                None => {
+                    let admission = self.admission.get_or_insert_with(|| consumer.admit().boxed());
+                    let Poll::Ready(slot) = admission.poll_unpin(context) else { break };
+                    self.admission = None;
+                    slot
+                }
+            };
+            let (ticket, job) = self.waiting.pop_front().expect("one is waiting");
+            self.running.push((self.start)(ticket, job, slot));
+        }
+        let mut progress = Poll::Pending;
+        while let Poll::Ready(Some((ticket, settled))) = self.running.poll_next_unpin(context) {
+            progress = Poll::Ready(());
+            if settled.is_none() {
+                self.must_close = true;
+                continue;
+            }
+            self.acks.settle(ticket.tag);
+            self.held_bytes -= ticket.bytes;
+            self.waiting.extend(ticket.lane.and_then(|lane| self.lanes.leave(&lane)));
+        }
+        progress
+    }
+
+    fn send_acks(&mut self, channel: &mut dyn Channel, may_hold_back: usize) {
+        let acks = self.acks.take(may_hold_back);
+        if !acks.is_empty() {
+            channel.ack(&acks);
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Reading, replaying and discarding parked messages.
+//!
+//! AMQP has no peek. Letters are taken without an ack, and those that are kept go back when the channel closes.
+
+use std::collections::VecDeque;
+use std::time::{Duration, SystemTime};
+
+use tokio::time::{Instant, timeout};
+
+use crate::consumer::{Acks, copies};
+use crate::link::{Channel, LinkEvent};
+use crate::message::{from_unix_millis, headers};
+use crate::publisher::Origin;
+use crate::topology::{Declaration, dead_queue};
+use crate::{Bus, Error, Message, Receipt};
+
+/// One consumer's prefetch. Unacked letters use it up, and then a further consumer brings the next page.
+const PAGE: u16 = 256;
+/// How long to wait for a letter before asking whether any are left.
+const QUIET: Duration = Duration::from_millis(500);
+
+/// A parked message.
+#[derive(Debug)]
+pub struct DeadLetter {
+    tag: u64,
+    message: Message,
+}
+
+impl DeadLetter {
+    /// The message, with its body, first route and headers.
+    pub fn message(&self) -> &Message {
+        &self.message
+    }
+
+    /// The message ID, if it has one.
+    pub fn id(&self) -> Option<&str> {
+        self.message.senders_id()
+    }
+
+    /// Why it was parked. `None` for a message that something else put in the queue.
+    pub fn error(&self) -> Option<&str> {
+        self.message.0.text_header(headers::ERROR)
+    }
+
+    /// How many attempts it had.
+    pub fn attempts(&self) -> u64 {
+        self.message.0.number_header(headers::DEAD_ATTEMPTS).unwrap_or(0)
+    }
+
+    /// When it was parked.
+    pub fn parked_at(&self) -> Option<SystemTime> {
+        self.message.0.number_header(headers::DEAD_AT).map(from_unix_millis)
+    }
+
+    /// Whether it is older than the retention, so that the store may have forgotten a success of another copy.
+    pub fn is_past_retention(&self) -> bool {
+        copies::is_forgotten(&self.message)
+    }
+}
+
+/// One pass over a subscription's dead letters, oldest first. End it with [`close`](Self::close).
+///
+/// Reading removes nothing. A letter is removed only by `discard`, or once its replay is confirmed,
+/// so an interrupted pass loses none. While a pass is open, other readers do not see the letters it holds.
+pub struct DeadLetters {
+    bus: Bus,
+    subscription: String,
+    queue: Declaration,
+    channel: Box<dyn Channel>,
+    total: u32,
+    /// How many more may be given out. Letters that are parked again during the pass are not.
+    left: u32,
+    /// How many more the consumers may bring before one is added.
+    credit: usize,
+    arrived: VecDeque<DeadLetter>,
+    acks: Acks,
+    replaying: VecDeque<(u64, Receipt)>,
+}
+
+impl DeadLetters {
+    pub(crate) async fn open(bus: Bus, subscription: &str) -> Result<Self, Error> {
+        let queue = Declaration::ExistingQueue { name: dead_queue(subscription).name().into() };
+        queue.validate()?;
+        let mut channel = bus.runtime().publisher.link.open("dead letters").await?;
+        let total = match channel.declare(&queue).await {
+            Err(Error::Refused { code: crate::link::NOT_FOUND, .. }) => {
+                return Err(Error::Config(format!(
+                    "there is no subscription {subscription}: {} does not exist",
+                    queue.name()
+                )));
+            }
+            state => state?.messages,
+        };
+        let (subscription, arrived, acks, replaying) =
+            (subscription.into(), VecDeque::new(), Acks::default(), VecDeque::new());
+        Ok(Self { bus, subscription, queue, channel, total, left: total, credit: 0, arrived, acks, replaying })
+    }
+
+    /// How many letters there were when the pass began.
+    pub fn total(&self) -> u32 {
+        self.total
+    }
+
+    /// The next letter. Dropping it keeps it in the queue.
+    pub async fn next(&mut self) -> Result<Option<DeadLetter>, Error> {
+        let mut events = Vec::new();
+        while self.left > 0 && self.arrived.is_empty() {
+            self.flush().await?;
+            if self.credit == 0 {
+                self.channel.consume(self.queue.name(), PAGE, None).await?;
+                self.credit = PAGE.into();
+            }
+            match timeout(QUIET, self.channel.events(&mut events)).await {
+                Ok(read) => read?,
+                // Another reader has the rest, unless they were on their way.
+                Err(_) if self.channel.declare(&self.queue).await?.messages == 0 => {
+                    match timeout(QUIET, self.channel.events(&mut events)).await {
+                        Ok(read) => read?,
+                        Err(_) => self.left = 0,
+                    }
+                }
+                Err(_) => {}
+            }
+            for event in events.drain(..) {
+                if let LinkEvent::Delivered { tag, message, .. } = event {
+                    self.acks.open(tag, Instant::now());
+                    self.credit = self.credit.saturating_sub(1);
+                    self.arrived.push_back(DeadLetter { tag, message });
+                }
+            }
+        }
+        let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
+        self.left = left;
+        Ok(self.arrived.pop_front())
+    }
+
+    /// Sends the letter back to its subscription alone, with a fresh allowance of attempts.
+    /// One that [is past the retention](DeadLetter::is_past_retention) is refused, and kept.
+    pub async fn replay(&mut self, letter: DeadLetter) -> Result<(), Error> {
+        if letter.is_past_retention() {
+            let id = letter.id().unwrap_or("without an ID");
+            return Err(Error::Config(format!(
+                "dead letter {id} is older than the retention, so a replay must allow a repeat"
+            )));
+        }
+        self.send_back(letter, false).await;
+        Ok(())
+    }
+
+    /// Like [`replay`](Self::replay), for a letter of any age. Its handler is told that it may be a repeat.
+    pub async fn replay_allowing_repeat(&mut self, letter: DeadLetter) {
+        self.send_back(letter, true).await;
+    }
+
+    /// Deletes the letter for good.
+    pub fn discard(&mut self, letter: DeadLetter) {
+        self.acks.settle(letter.tag);
+    }
+
+    /// Waits for the replays to be confirmed, and gives the other letters back to the queue.
+    pub async fn close(mut self) -> Result<(), Error> {
+        let flushed = self.flush().await;
+        // A round trip shows that the channel was still open for the acks.
+        let acked = self.channel.declare(&self.queue).await;
+        self.channel.close().await;
+        flushed.and(acked.map(drop))
+    }
+
+    async fn send_back(&mut self, letter: DeadLetter, allow_repeat: bool) {
+        let source = letter.message.0.text_header(headers::DEAD_QUEUE);
+        let is_partition =
+            |queue: &&str| queue.strip_prefix(&self.subscription).is_some_and(|rest| rest.starts_with(".part."));
+        let queue = source.filter(is_partition).filter(|queue| queue.len() <= crate::message::SHORT_TEXT_BYTES);
+        let mut copy = copies::copy(&letter.message, queue.unwrap_or(&self.subscription), true);
+        if allow_repeat {
+            copy = copy.with_header(headers::ALLOW_REPEAT, true);
+        }
+        self.replaying.push_back((letter.tag, self.bus.runtime().publisher.send(copy, Origin::Runtime).await));
+    }
+
+    async fn flush(&mut self) -> Result<(), Error> {
+        let mut result = Ok(());
+        while let Some((tag, receipt)) = self.replaying.pop_front() {
+            match receipt.await {
+                Ok(_) => self.acks.settle(tag),
+                Err(error) => result = Err(Error::Replay(Box::new(error))),
+            }
+        }
+        self.credit += self.acks.held_back();
+        self.channel.ack(&self.acks.take(0));
+        result
+    }
+}

@@ -1,0 +1,320 @@
+//! The link to any AMQP URL, through lapin.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use futures_util::stream::{BoxStream, FuturesUnordered, SelectAll};
+use futures_util::task::AtomicWaker;
+use futures_util::{FutureExt, StreamExt};
+use lapin::options::{BasicAckOptions, BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::types::FieldTable;
+use lapin::{Confirmation, Connection, ConnectionProperties, ErrorKind, ExchangeKind};
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::address::Address;
+use super::{Ack, Channel, Link, LinkEvent, QueueState, cancelled, consumer_arguments};
+use crate::message::Parts;
+use crate::topology::Declaration;
+use crate::{Error, Message};
+
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Longer than a connect: a cluster elects a leader for each new quorum queue.
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// Keeps one turn of a busy consumer short.
+const DELIVERIES_PER_TURN: usize = 512;
+
+pub(crate) struct RemoteLink {
+    addresses: Vec<Address>,
+    /// The address that worked last.
+    preferred: AtomicUsize,
+    connect_timeout: Duration,
+    interruptions: Arc<Notify>,
+}
+
+impl RemoteLink {
+    pub fn new(urls: &str, connect_timeout: Duration) -> Result<Self, Error> {
+        Ok(Self {
+            addresses: Address::parse_list(urls)?,
+            preferred: AtomicUsize::new(0),
+            connect_timeout,
+            interruptions: Arc::default(),
+        })
+    }
+}
+
+#[async_trait]
+impl Link for RemoteLink {
+    async fn open(&self, purpose: &str) -> Result<Box<dyn Channel>, Error> {
+        let first = self.preferred.load(Ordering::Relaxed);
+        let mut failure = None;
+        for index in (first..self.addresses.len()).chain(0..first) {
+            let address = &self.addresses[index];
+            match within(
+                self.connect_timeout,
+                &address.label,
+                RemoteChannel::open(address, purpose, self.interruptions.clone()),
+            )
+            .await
+            {
+                Ok(channel) => {
+                    self.preferred.store(index, Ordering::Relaxed);
+                    return Ok(Box::new(channel));
+                }
+                Err(Error::Refused { reason, .. }) => {
+                    failure = Some(Error::Login { address: address.label.clone(), reason })
+                }
+                Err(error) => _ = failure.get_or_insert(error),
+            }
+        }
+        Err(failure.expect("there is at least one address"))
+    }
+
+    async fn interrupt(&self) -> Result<(), Error> {
+        self.interruptions.notify_waiters();
+        Ok(())
+    }
+}
+
+struct RemoteChannel {
+    address: String,
+    connection: Connection,
+    channel: Arc<lapin::Channel>,
+    notices: BoxStream<'static, lapin::Event>,
+    consumers: SelectAll<BoxStream<'static, Option<lapin::Result<lapin::message::Delivery>>>>,
+    published: u64,
+    confirms: FuturesUnordered<BoxFuture<'static, (u64, lapin::Result<Confirmation>)>>,
+    /// Confirms that have resolved, held back until every return that could belong to them has been seen.
+    resolved: Vec<LinkEvent>,
+    confirms_woken: Arc<Woken>,
+    failure: Option<Error>,
+}
+
+impl RemoteChannel {
+    async fn open(address: &Address, purpose: &str, interruptions: Arc<Notify>) -> lapin::Result<Self> {
+        let properties = ConnectionProperties::default().with_connection_name(format!("ackord {purpose}").into());
+        let runtime = lapin::runtime::default_runtime()?;
+        let connection =
+            Connection::connect_uri_with_config(address.uri.clone(), properties, address.tls.clone(), runtime).await?;
+        let cut = |()| lapin::Event::Error(std::io::Error::other("it was cut on purpose").into());
+        let interrupted = interruptions.notified_owned().map(cut).into_stream();
+        Ok(Self {
+            address: address.label.clone(),
+            notices: futures_util::stream::select(connection.events_listener(), interrupted).boxed(),
+            channel: Arc::new(connection.create_channel().await?),
+            connection,
+            consumers: SelectAll::new(),
+            published: 0,
+            confirms: FuturesUnordered::new(),
+            resolved: Vec::new(),
+            confirms_woken: Arc::default(),
+            failure: None,
+        })
+    }
+
+    /// lapin hangs a return on whichever confirm resolves next, which is never later than its own message's.
+    /// So once no resolved confirm is left unread, every return for those read so far has been seen.
+    fn poll_confirms(&mut self, context: &Context<'_>, events: &mut Vec<LinkEvent>) {
+        self.confirms_woken.task.register(context.waker());
+        let waker = Waker::from(self.confirms_woken.clone());
+        loop {
+            self.confirms_woken.flag.store(false, Ordering::SeqCst);
+            match self.confirms.poll_next_unpin(&mut Context::from_waker(&waker)) {
+                Poll::Ready(Some((number, Ok(confirmation)))) => {
+                    self.resolved.push(LinkEvent::Confirmed {
+                        number,
+                        multiple: false,
+                        nacked: !confirmation.is_ack(),
+                    });
+                    events.extend(
+                        confirmation.take_message().map(|returned| LinkEvent::Returned(read(returned.delivery))),
+                    );
+                }
+                Poll::Ready(Some((_, Err(error)))) => self.fail(error),
+                // The set wakes itself when it stops early.
+                Poll::Pending if self.confirms_woken.flag.load(Ordering::SeqCst) => return,
+                Poll::Pending | Poll::Ready(None) => return events.append(&mut self.resolved),
+            }
+        }
+    }
+
+    fn poll_events(&mut self, context: &mut Context<'_>, events: &mut Vec<LinkEvent>) -> Poll<Result<(), Error>> {
+        let before = events.len();
+        while let Poll::Ready(Some(notice)) = self.notices.poll_next_unpin(context) {
+            match notice {
+                lapin::Event::ConnectionBlocked(_) => events.push(LinkEvent::Blocked(true)),
+                lapin::Event::ConnectionUnblocked => events.push(LinkEvent::Blocked(false)),
+                lapin::Event::Error(error) => self.fail(error),
+                _ => {}
+            }
+        }
+        self.poll_confirms(context, events);
+        while self.failure.is_none() && events.len() < before + DELIVERIES_PER_TURN {
+            match self.consumers.poll_next_unpin(context) {
+                Poll::Ready(Some(Some(Ok(delivery)))) => {
+                    let (tag, redelivered) = (delivery.delivery_tag, delivery.redelivered);
+                    events.push(LinkEvent::Delivered { tag, redelivered, message: read(delivery) });
+                }
+                Poll::Ready(Some(Some(Err(error)))) => self.fail(error),
+                Poll::Ready(Some(None)) => self.failure = Some(cancelled()),
+                Poll::Ready(None) | Poll::Pending => break,
+            }
+        }
+        if events.len() > before {
+            return Poll::Ready(Ok(()));
+        }
+        self.failure.take().map_or(Poll::Pending, |error| Poll::Ready(Err(error)))
+    }
+
+    /// Keeps the broker's own reason over the errors that merely follow from it.
+    fn fail(&mut self, error: lapin::Error) {
+        if self.failure.as_ref().is_none_or(|known| known.refusal_code().is_none() && error.is_amqp_soft_error()) {
+            self.failure = Some(translate(&self.address, error));
+        }
+    }
+}
+
+#[async_trait]
+impl Channel for RemoteChannel {
+    fn address(&self) -> &str {
+        &self.address
+    }
+
+    async fn declare(&mut self, declaration: &Declaration) -> Result<QueueState, Error> {
+        let channel = &self.channel;
+        let name = declaration.name().into();
+        let call = async {
+            let (options, arguments) = match declaration.clone() {
+                Declaration::Queue { arguments, .. } => (QueueDeclareOptions::durable(), arguments),
+                Declaration::ExistingQueue { .. } => {
+                    (QueueDeclareOptions { passive: true, ..Default::default() }, FieldTable::default())
+                }
+                Declaration::PrivateQueue { .. } => (QueueDeclareOptions::exclusive(), FieldTable::default()),
+                Declaration::Exchange { kind, arguments, .. } => {
+                    let options = ExchangeDeclareOptions { durable: true, ..Default::default() };
+                    channel
+                        .exchange_declare(name, ExchangeKind::Custom(kind.name().into()), options, arguments)
+                        .await?;
+                    return Ok(QueueState::default());
+                }
+                Declaration::Binding { exchange, key, to_exchange, arguments, .. } => {
+                    if to_exchange {
+                        channel.exchange_bind(name, exchange.into(), key.into(), Default::default(), arguments).await?;
+                    } else {
+                        channel.queue_bind(name, exchange.into(), key.into(), Default::default(), arguments).await?;
+                    }
+                    return Ok(QueueState::default());
+                }
+            };
+            let queue = channel.queue_declare(name, options, arguments).await?;
+            Ok(QueueState { messages: queue.message_count(), consumers: queue.consumer_count() })
+        };
+        within(CALL_TIMEOUT, &self.address, call).await
+    }
+
+    async fn delete_queue(&mut self, name: &str) -> Result<(), Error> {
+        within(CALL_TIMEOUT, &self.address, self.channel.queue_delete(name.into(), Default::default())).await.map(drop)
+    }
+
+    async fn enable_confirms(&mut self) -> Result<(), Error> {
+        within(CALL_TIMEOUT, &self.address, self.channel.confirm_select(Default::default())).await
+    }
+
+    async fn consume(&mut self, queue: &str, prefetch: u16, priority: Option<i32>) -> Result<(), Error> {
+        let channel = &self.channel;
+        let call = async {
+            channel.basic_qos(prefetch, Default::default()).await?;
+            channel.basic_consume(queue.into(), "".into(), Default::default(), consumer_arguments(priority)).await
+        };
+        let consumer = within(CALL_TIMEOUT, &self.address, call).await?;
+        // A cancel by the broker ends the stream with no error, so the end is made an item.
+        self.consumers.push(consumer.map(Some).chain(futures_util::stream::iter([None])).boxed());
+        Ok(())
+    }
+
+    fn publish(&mut self, messages: &[Message]) {
+        for message in messages {
+            self.published += 1;
+            let (number, channel, parts) = (self.published, self.channel.clone(), message.0.clone());
+            // Each queues its frames when first polled, which the set does in the order of pushing.
+            self.confirms.push(Box::pin(async move {
+                let options = BasicPublishOptions { mandatory: !parts.may_be_unroutable, immediate: false };
+                let (exchange, key) = ((*parts.exchange).into(), (*parts.routing_key).into());
+                match channel.basic_publish(exchange, key, options, &parts.body, parts.properties()).await {
+                    Ok(confirm) => (number, confirm.await),
+                    Err(error) => (number, Err(error)),
+                }
+            }));
+        }
+    }
+
+    fn ack(&mut self, acks: &[Ack]) {
+        for &Ack { tag, multiple } in acks {
+            // The first poll queues the frame; the rest only waits for the write. A lost ack means a redelivery.
+            _ = self.channel.basic_ack(tag, BasicAckOptions { multiple }).now_or_never();
+        }
+    }
+
+    async fn events(&mut self, events: &mut Vec<LinkEvent>) -> Result<(), Error> {
+        poll_fn(|context| self.poll_events(context, events)).await
+    }
+
+    async fn close(self: Box<Self>) {
+        let Self { channel, connection, consumers: _alive_until_closed, .. } = *self;
+        let close = async {
+            _ = channel.close(200, "done".into()).await;
+            _ = connection.close(200, "done".into()).await;
+        };
+        _ = timeout(CLOSE_TIMEOUT, close).await;
+    }
+}
+
+#[derive(Default)]
+struct Woken {
+    flag: AtomicBool,
+    task: AtomicWaker,
+}
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.flag.store(true, Ordering::SeqCst);
+        self.task.wake();
+    }
+}
+
+fn read(delivery: lapin::message::Delivery) -> Message {
+    Parts::received(delivery.exchange.into(), delivery.routing_key.into(), &delivery.properties, delivery.data).into()
+}
+
+async fn within<T>(limit: Duration, address: &str, call: impl Future<Output = lapin::Result<T>>) -> Result<T, Error> {
+    match timeout(limit, call).await {
+        Ok(result) => result.map_err(|error| translate(address, error)),
+        Err(_) => Err(Error::Unreachable { address: address.into(), source: format!("no answer in {limit:?}").into() }),
+    }
+}
+
+fn translate(address: &str, error: lapin::Error) -> Error {
+    const NOT_ALLOWED: u16 = 530;
+    let source = match error.kind() {
+        ErrorKind::ProtocolError(refusal) if error.is_amqp_soft_error() || refusal.get_id() == NOT_ALLOWED => {
+            return Error::Refused { code: refusal.get_id(), reason: refusal.get_message().to_string() };
+        }
+        // The parser's own text would quote the frame.
+        ErrorKind::ParsingError(_) => {
+            "a frame cannot be read, usually because a message at the head of the queue has a \
+            property or header name that is not UTF-8; move that message aside with the broker's own tools"
+                .into()
+        }
+        _ => error.into(),
+    };
+    Error::Unreachable { address: address.into(), source }
+}

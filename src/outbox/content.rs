@@ -1,0 +1,49 @@
+//! A message as the bytes of one outbox row:
+//! a byte for the form (0 mandatory, 1 not), the exchange and the routing key as AMQP short strings,
+//! the properties as in an AMQP content header, and the body.
+
+use std::time::Duration;
+
+use amq_protocol::protocol::basic::{gen_properties, parse_properties};
+use amq_protocol::types::parsing::parse_short_string;
+
+use super::{NewRow, RowState};
+use crate::Message;
+use crate::message::Parts;
+
+impl NewRow {
+    /// The row of a valid message that has not been tried yet.
+    pub(crate) fn of(message: &Message) -> Self {
+        let parts = &*message.0;
+        let mut content = Vec::with_capacity(parts.body.len() + 192);
+        content.push(parts.may_be_unroutable.into());
+        for text in [&parts.exchange, &parts.routing_key] {
+            content.push(text.len() as u8);
+            content.extend_from_slice(text.as_bytes());
+        }
+        let properties = gen_properties(&parts.properties())(Vec::new().into()).expect("the message is valid").write;
+        content.extend_from_slice(&properties);
+        content.extend_from_slice(&parts.body);
+        Self {
+            id: message.id().unwrap_or_default().into(),
+            ordering_key: message.ordering_key().map(Into::into),
+            content,
+            state: if parts.delay.is_some() { RowState::Scheduled } else { RowState::Ready },
+            wait: parts.delay.unwrap_or(Duration::ZERO),
+            attempts: 0,
+            error: None,
+        }
+    }
+}
+
+pub(super) fn decode(content: Vec<u8>) -> Option<Message> {
+    let (&form @ (0 | 1), rest) = content.split_first()? else { return None };
+    let (rest, exchange) = parse_short_string(rest).ok()?;
+    let (rest, routing_key) = parse_short_string(rest).ok()?;
+    let (body, properties) = parse_properties(rest).ok()?;
+    let body_start = content.len() - body.len();
+    let mut parts = Parts::received(exchange.into(), routing_key.into(), &properties, content);
+    bytes::Buf::advance(&mut parts.body, body_start);
+    parts.may_be_unroutable = form == 1;
+    Some(parts.into())
+}

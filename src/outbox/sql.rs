@@ -1,0 +1,285 @@
+//! The outbox in SQLite or PostgreSQL.
+//!
+//! A row that goes straight through is written once and deleted once, and is in no index by ID or key.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{Backlog, NewRow, OutboxStore, Outlook, ROWS_PER_KEY, ReadyRow, RowState, Settlement, StoredRow};
+use crate::Error;
+use crate::sql::dialect::Param::{self, Bytes, Number, Text};
+use crate::sql::{Database, Sql, Work, duration, list, millis};
+
+const COLUMNS: &str = "INSERT INTO ackord_outbox (state, due, since, attempts, id, ordering_key, error, content)";
+const STATES: [RowState; 5] =
+    [RowState::Ready, RowState::Scheduled, RowState::Retrying, RowState::Parked, RowState::Behind];
+
+pub(crate) struct SqlOutbox<D: Sql>(pub Database<D>);
+
+fn params(row: &NewRow) -> [Param<'_>; 7] {
+    [
+        Number(row.state as i64),
+        Number(millis(row.wait)),
+        Number(row.attempts.into()),
+        Text(Some(&row.id)),
+        Text(row.ordering_key.as_deref()),
+        Text(row.error.as_deref()),
+        Bytes(&row.content),
+    ]
+}
+
+fn values<D: Sql>([state, wait, attempts, id, key, error, content]: [String; 7]) -> String {
+    let now = D::NOW;
+    format!(
+        "{state}, CASE WHEN {state} = 0 THEN 0 ELSE {now} + {wait} END, {now} + CASE WHEN {state} = 1 THEN {wait} ELSE 0 END, \
+         {attempts}, {id}, {key}, {error}, {content}"
+    )
+}
+
+/// Adds a row inside the caller's transaction. In another database's tables it might never meet a relay.
+pub(crate) async fn insert_in<D: Sql>(
+    connection: &mut D::Connection,
+    row: &NewRow,
+    identity: &str,
+) -> Result<(), Error> {
+    let values = values::<D>(["$1", "$2", "$3", "$4", "$5", "$6", "$7"].map(Into::into));
+    let sql = format!("{COLUMNS} SELECT {values} FROM ackord_schema WHERE identity = $8");
+    match run(D::execute(connection, sql, &[&params(row)[..], &[identity.into()]].concat())).await? {
+        0 => Err(Error::store("outbox", "the transaction is on another database than the bus's outbox")),
+        _ => Ok(()),
+    }
+}
+
+fn numbered<D: Sql>() -> String {
+    format!("number {}", D::among(&format!("SELECT CAST(value AS BIGINT) FROM {}", D::VALUES)))
+}
+
+async fn advance<D: Sql>(work: &mut Work<D>, keys: &[String]) -> sqlx::Result<()> {
+    if keys.is_empty() {
+        return Ok(());
+    }
+    let held = "FROM ackord_outbox WHERE ordering_key = listed.value AND state >= 2 ORDER BY number";
+    let next = format!(
+        "SELECT next.number FROM {values} AS listed CROSS JOIN ackord_outbox AS next \
+         WHERE (SELECT state {held} LIMIT 1) = 4 AND next.number {first}",
+        values = D::VALUES,
+        first = D::among(&format!("SELECT number {held} LIMIT {ROWS_PER_KEY}")),
+    );
+    // `state + 0` keeps the planner from walking every behind row instead.
+    let sql = format!("UPDATE ackord_outbox SET state = 0 WHERE number {} AND state + 0 = 4", D::among(&next));
+    work.execute(sql, &[(*list(keys)).into()]).await.map(drop)
+}
+
+async fn run<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T, Error> {
+    work.await.map_err(|error| Error::store("outbox", error))
+}
+
+impl<D: Sql> SqlOutbox<D> {
+    async fn change(&self, sql: String, params: &[Param<'_>]) -> Result<u64, Error> {
+        run(async {
+            let mut work = self.0.write().await?;
+            let changed = work.execute(sql, params).await?;
+            work.commit().await.map(|()| changed)
+        })
+        .await
+    }
+
+    async fn query<T>(
+        &self,
+        sql: String,
+        params: &[Param<'_>],
+        read: fn(&D::Row) -> sqlx::Result<T>,
+    ) -> Result<Vec<T>, Error> {
+        run(async {
+            let mut work = self.0.read().await?;
+            let rows = work.fetch(sql, params).await?;
+            work.commit().await?;
+            rows.iter().map(read).collect()
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl<D: Sql> OutboxStore for SqlOutbox<D> {
+    async fn insert(&self, rows: &[NewRow]) -> Result<(), Error> {
+        run(async {
+            let mut work = self.0.write().await?;
+            let rows: Vec<_> = rows.iter().map(params).collect();
+            work.insert(|rows| format!("{COLUMNS} VALUES {rows}"), |row| format!("({})", values::<D>(row)), &rows)
+                .await?;
+            work.commit().await
+        })
+        .await
+    }
+
+    async fn outlook(&self) -> Result<Outlook, Error> {
+        let first =
+            |state: u8| format!("(SELECT due FROM ackord_outbox WHERE state = {state} ORDER BY due, number LIMIT 1)");
+        let sql = format!("SELECT {}, {} - {now}, {} - {now}", first(0), first(1), first(2), now = D::NOW);
+        let read = |row: &D::Row| {
+            let next_due = [D::number(row, 1)?, D::number(row, 2)?].into_iter().flatten().min().map(duration);
+            Ok(Outlook { ready: D::number(row, 0)?.is_some(), next_due })
+        };
+        Ok(self.query(sql, &[], read).await?[0])
+    }
+
+    async fn hold(&self, relay: &str, time: Duration) -> Result<bool, Error> {
+        let now = D::NOW;
+        let sql = format!(
+            "UPDATE ackord_relay SET relay = $1, held_until = {now} + $2 WHERE relay = $1 OR held_until <= {now}"
+        );
+        Ok(self.change(sql, &[relay.into(), Number(millis(time))]).await? > 0)
+    }
+
+    async fn promote(&self, limit: usize) -> Result<(), Error> {
+        for state in [RowState::Scheduled, RowState::Retrying].map(|state| state as u8) {
+            let (now, skip_locked) = (D::NOW, D::SKIP_LOCKED);
+            let due = format!(
+                "SELECT number FROM ackord_outbox WHERE state = {state} AND due <= {now} \
+                 ORDER BY due, number LIMIT $1 {skip_locked}"
+            );
+            let sql = format!("UPDATE ackord_outbox SET state = 0, due = 0 WHERE number {}", D::among(&due));
+            self.change(sql, &[Number(limit.div_ceil(2) as i64)]).await?;
+        }
+        Ok(())
+    }
+
+    async fn ready(&self, mut limit: usize, limit_bytes: usize) -> Result<Vec<ReadyRow>, Error> {
+        const READY: &str = "FROM ackord_outbox AS ready WHERE state = 0 ORDER BY due, number LIMIT $1";
+        run(async {
+            let mut work = self.0.read().await?;
+            let size = format!("SELECT count(*), CAST(sum(size) AS BIGINT) FROM (SELECT length(content) AS size {READY}) AS sizes");
+            loop {
+                let sizes = work.fetch_one(&size, &[Number(limit as i64)]).await?;
+                let (rows, bytes) = (D::count(&sizes, 0)? as usize, D::count(&sizes, 1)? as usize);
+                if rows <= 1 || bytes <= limit_bytes {
+                    break;
+                }
+                limit = (rows * limit_bytes / bytes).clamp(1, rows * 3 / 4);
+            }
+            let sql = format!(
+                "SELECT number, content, attempts, CASE WHEN ordering_key IS NOT NULL THEN (SELECT number FROM ackord_outbox \
+                 WHERE ordering_key = ready.ordering_key AND state >= 2 ORDER BY number LIMIT 1) END {READY}"
+            );
+            let rows = work.fetch(sql, &[Number(limit as i64)]).await?;
+            work.commit().await?;
+            let read = |row: D::Row| {
+                Ok(ReadyRow {
+                    number: D::count(&row, 0)?,
+                    content: D::bytes(&row, 1)?,
+                    attempts: D::count(&row, 2)? as u32,
+                    first_held: D::number(&row, 3)?,
+                })
+            };
+            rows.into_iter().map(read).collect()
+        })
+        .await
+    }
+
+    async fn settle(&self, relay: &str, time: Duration, settlement: &Settlement) -> Result<bool, Error> {
+        let Settlement { sent, setbacks, behind, keys } = settlement;
+        let (now, numbered) = (D::NOW, numbered::<D>());
+        run(async {
+            let mut work = self.0.write().await?;
+            let extend = format!("UPDATE ackord_relay SET held_until = {now} + $2 WHERE relay = $1");
+            if work.execute(extend, &[relay.into(), Number(millis(time))]).await? == 0 {
+                return Ok(false);
+            }
+            for (change, numbers) in
+                [("DELETE FROM ackord_outbox", sent), ("UPDATE ackord_outbox SET state = 4", behind)]
+            {
+                if !numbers.is_empty() {
+                    work.execute(format!("{change} WHERE {numbered}"), &[(*list(numbers)).into()]).await?;
+                }
+            }
+            if !setbacks.is_empty() {
+                let tuples: Vec<_> =
+                    setbacks.iter().map(|row| (row.number, row.attempts, row.wait.map(millis), &row.error)).collect();
+                let sql = format!(
+                    "UPDATE ackord_outbox SET attempts = CAST(value ->> 1 AS BIGINT), error = value ->> 3, \
+                     state = CASE WHEN value ->> 2 IS NULL THEN 3 ELSE 2 END, \
+                     due = coalesce({now} + CAST(value ->> 2 AS BIGINT), 0) \
+                     FROM {} WHERE number = CAST(value ->> 0 AS BIGINT)",
+                    D::TUPLES
+                );
+                work.execute(sql, &[(*list(&tuples)).into()]).await?;
+            }
+            advance(&mut work, keys).await?;
+            work.commit().await.map(|()| true)
+        })
+        .await
+    }
+
+    async fn cancel(&self, id: &str) -> Result<bool, Error> {
+        // The state is checked again, for a promotion that wins the race.
+        let scheduled = "SELECT number FROM ackord_outbox WHERE id = $1 AND state = 1 ORDER BY id";
+        let sql = format!("DELETE FROM ackord_outbox WHERE number {} AND state + 0 = 1", D::among(scheduled));
+        Ok(self.change(sql, &[id.into()]).await? > 0)
+    }
+
+    async fn list(&self, after: i64, limit: usize, id: Option<&str>) -> Result<Vec<StoredRow>, Error> {
+        let sql = format!(
+            "SELECT number, id, content, state, {now} - since, due - {now}, attempts, error FROM ackord_outbox \
+             WHERE number > $1 AND ($3 IS NULL OR id = $3) ORDER BY number LIMIT $2",
+            now = D::NOW
+        );
+        let read = |row: &D::Row| {
+            Ok(StoredRow {
+                number: D::count(row, 0)?,
+                id: D::text(row, 1)?.unwrap_or_default(),
+                content: D::bytes(row, 2)?,
+                state: STATES.get(D::count(row, 3)? as usize).copied().unwrap_or(RowState::Parked),
+                age: duration(D::count(row, 4)?),
+                wait: duration(D::count(row, 5)?),
+                attempts: D::count(row, 6)? as u32,
+                error: D::text(row, 7)?,
+            })
+        };
+        self.query(sql, &[Number(after), Number(limit as i64), Text(id)], read).await
+    }
+
+    async fn retry(&self, numbers: &[i64]) -> Result<u64, Error> {
+        let sql = format!(
+            "UPDATE ackord_outbox SET state = 0, due = 0, attempts = 0 WHERE {} AND state + 0 IN (2, 3)",
+            numbered::<D>()
+        );
+        self.change(sql, &[(*list(numbers)).into()]).await
+    }
+
+    async fn discard(&self, numbers: &[i64]) -> Result<u64, Error> {
+        run(async {
+            let mut work = self.0.write().await?;
+            work.execute("UPDATE ackord_relay SET relay = relay", &[]).await?;
+            let sql = format!("DELETE FROM ackord_outbox WHERE {} RETURNING ordering_key", numbered::<D>());
+            let rows = work.fetch(sql, &[(*list(numbers)).into()]).await?;
+            let mut keys: Vec<_> =
+                rows.iter().filter_map(|row| D::text(row, 0).transpose()).collect::<Result<_, _>>()?;
+            keys.sort();
+            keys.dedup();
+            advance(&mut work, &keys).await?;
+            work.commit().await.map(|()| rows.len() as u64)
+        })
+        .await
+    }
+
+    async fn backlog(&self) -> Result<Backlog, Error> {
+        let sql = format!(
+            "SELECT count(*), count(*) FILTER (WHERE state = 3), {} - min(since) FILTER (WHERE state <> 3) FROM ackord_outbox",
+            D::NOW
+        );
+        let read = |row: &D::Row| {
+            Ok(Backlog {
+                rows: D::count(row, 0)? as u64,
+                parked: D::count(row, 1)? as u64,
+                oldest: duration(D::count(row, 2)?),
+            })
+        };
+        Ok(self.query(sql, &[], read).await?[0])
+    }
+
+    fn identity(&self) -> Option<&str> {
+        Some(&self.0.identity)
+    }
+}
