@@ -22,6 +22,8 @@ mod error;
 pub mod link;
 mod routing;
 mod server;
+#[cfg(test)]
+mod simulation;
 mod store;
 #[doc(hidden)]
 pub mod wire;

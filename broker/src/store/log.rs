@@ -7,7 +7,7 @@ use super::reader::Reader;
 use super::record::{BATCH_HEADER, Location, Position, RECORD_HEADER, SEGMENT_HEADER};
 use crate::Error;
 
-/// How much synced data stays in memory for consumers that are keeping up.
+/// How much synced data stays in memory for consumers that are keeping up, unless a segment is smaller.
 const RECENT_BYTES: usize = 4 << 20;
 const POOLED_BYTES: usize = 4 << 20;
 
@@ -124,7 +124,7 @@ impl Log {
         self.unsynced_bytes -=
             fresh.filter(|batch| batch.ticket <= ticket).map(|batch| batch.bytes.len()).sum::<usize>();
         self.synced = ticket;
-        while self.recent_bytes > RECENT_BYTES
+        while self.recent_bytes > RECENT_BYTES.min(self.segment_bytes as usize)
             && let Some(batch) = self.recent.pop_front_if(|batch| batch.ticket <= ticket)
         {
             self.recent_bytes -= batch.bytes.capacity() + size_of::<Batch>();

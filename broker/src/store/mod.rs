@@ -9,7 +9,7 @@ mod compaction;
 mod disk;
 mod lane;
 mod log;
-mod memory;
+pub mod memory;
 mod page;
 mod reader;
 mod record;
@@ -22,6 +22,8 @@ use std::sync::Arc;
 
 pub use check::{Report, check, salvage};
 pub use checkpoint::Chore;
+#[cfg(test)]
+pub use disk::DiskFile;
 pub use disk::{Disk, Folder};
 pub use lane::LaneId;
 pub use log::{Batch, Ticket};
