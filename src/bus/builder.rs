@@ -227,7 +227,9 @@ impl BusBuilder {
                         .track_future(Relay::new(intake.clone(), publisher.clone()).run(relaying.stop.clone())),
                 );
             }
-            runtime.spawn(intake.clone().keep_count());
+            if !intake.sole_writer {
+                runtime.spawn(intake.clone().keep_count());
+            }
             runtime.spawn(intake.run(publisher, diverted));
         }
         crate::telemetry::watch(&runtime);

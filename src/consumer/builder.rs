@@ -15,7 +15,7 @@ use super::rate::{Rate, RateLimit};
 use super::{BatchResult, Consumer, Delivery, Failure, Feed, Handled, Next, Settings, Subscriber, batch};
 use crate::dedup::{DedupStore, Ledger, Pipeline};
 use crate::telemetry::ConsumerMetrics;
-use crate::topology::{OnConflict, dead_queue, retry_queue};
+use crate::topology::{dead_queue, retry_queue};
 use crate::{Bus, Error, Message, Payload, Subscription};
 
 /// The store behind an inbox, the identity of its database, and how many transactions it can run at once.
@@ -305,6 +305,7 @@ impl SubscribeBuilder {
             rate: settings.rate.map(|limit| Rate::new(&name, limit)),
             paused: watch::Sender::new(false),
             interrupted: AtomicUsize::new(0),
+            is_declared: false.into(),
             runtime: runtime.clone(),
             name,
             is_ordered,
@@ -315,7 +316,7 @@ impl SubscribeBuilder {
 
         let mut channels = Vec::new();
         for queue in &queues {
-            match consumer.open(queue, consumer.settings.prefetch(is_ordered), OnConflict::Fail).await {
+            match consumer.open(queue, consumer.settings.prefetch(is_ordered)).await {
                 Ok(channel) => channels.push(channel),
                 // A bus with an outbox starts while the broker is down, and so do its subscriptions.
                 Err(Error::Unreachable { .. }) if runtime.intake.is_some() => break,

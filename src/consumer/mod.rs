@@ -19,7 +19,7 @@ mod session;
 mod settings;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use tokio::sync::{Mutex, MutexGuard, OwnedSemaphorePermit, Semaphore, SemaphorePermit, watch};
@@ -98,6 +98,7 @@ pub(crate) struct Consumer {
     ordering_keys: ByKind<KeyFunction>,
     /// The subscription's queues, its dead letters and the retry queues of its schedule.
     topology: Vec<Declaration>,
+    is_declared: AtomicBool,
     /// Retry queues that were declared when first needed.
     further_queues: Mutex<Vec<Declaration>>,
     runtime: Arc<Runtime>,
@@ -116,8 +117,11 @@ impl Consumer {
         self.interrupted.load(Ordering::Relaxed) == 0 && *self.ledger.pipeline.healthy.borrow()
     }
 
-    async fn open(&self, queue: &Feed, prefetch: u16, on_conflict: OnConflict) -> Result<Box<dyn Channel>, Error> {
+    async fn open(&self, queue: &Feed, prefetch: u16) -> Result<Box<dyn Channel>, Error> {
+        let on_conflict =
+            if self.is_declared.load(Ordering::Relaxed) { OnConflict::LogAndGoOn } else { OnConflict::Fail };
         let mut channel = declare_all(&*self.runtime.publisher.link, &queue.name, &self.topology, on_conflict).await?;
+        self.is_declared.store(true, Ordering::Relaxed);
         channel.consume(&queue.name, prefetch, queue.priority).await?;
         Ok(channel)
     }
@@ -128,7 +132,7 @@ impl Consumer {
         // Deliveries that nothing can be done with would only count against the queue's limits.
         _ = self.paused.subscribe().wait_for(|paused| !paused).await;
         self.ledger.pipeline.wait_for_store().await;
-        let channel = self.open(queue, prefetch, OnConflict::LogAndGoOn).await?;
+        let channel = self.open(queue, prefetch).await?;
         self.metrics.reconnects.increment(backoff.is_some().into());
         Ok(channel)
     }

@@ -90,7 +90,7 @@ impl Intake {
 
     /// Counting reads the whole table, so it gets a fiftieth of the time at most.
     pub async fn keep_count(self: Arc<Self>) {
-        while !self.sole_writer {
+        loop {
             let started = Instant::now();
             let pause = match within_deadline(self.outbox.backlog()).await {
                 Ok(backlog) => {

@@ -79,11 +79,14 @@ impl Sender {
     }
 
     async fn run(mut self, mut first: Option<Box<dyn Channel>>, stop: CancellationToken) {
+        // Until the topology has been declared once, a send could miss a subscription that is required.
+        let mut on_conflict = OnConflict::Fail;
         loop {
             let mut channel = match first.take() {
                 Some(channel) => channel,
-                None => select! { channel = self.reconnect() => channel, () = stop.cancelled() => return },
+                None => select! { channel = self.reconnect(on_conflict) => channel, () = stop.cancelled() => return },
             };
+            on_conflict = OnConflict::LogAndGoOn;
             let mut window = Window::new();
             select! {
                 error = self.pump(&mut *channel, &mut window) => self.recover(&error, window.abandon()),
@@ -92,13 +95,13 @@ impl Sender {
         }
     }
 
-    async fn reconnect(&mut self) -> Box<dyn Channel> {
+    async fn reconnect(&mut self, on_conflict: OnConflict) -> Box<dyn Channel> {
         let publisher = self.publisher.clone();
         let mut backoff = Backoff::new();
         // After a refusal the connection is sound, and others are waiting.
         let mut delay = if self.outage.is_some() { backoff.delay() } else { Duration::ZERO };
         loop {
-            let mut opening = pin!(sleep(delay).then(|()| open(&publisher, OnConflict::LogAndGoOn)));
+            let mut opening = pin!(sleep(delay).then(|()| open(&publisher, on_conflict)));
             let opened = loop {
                 self.turn_away_unsent();
                 let patience_ends = self.outage.as_ref().map(|outage| outage.patience_ends);

@@ -19,12 +19,14 @@ use crate::{Error, Message};
 /// Deliveries within this time of one another count as arriving together.
 const GATHER: Duration = Duration::from_millis(10);
 
+/// The queues and IDs whose first ack has been lost.
+type LostAcks = Arc<Mutex<HashSet<(String, String)>>>;
+
 pub(super) struct FaultyLink {
     connector: Connector,
     faults: Vec<Fault>,
     interruption: Mutex<CancellationToken>,
-    /// The queues and IDs whose first ack has been lost.
-    acks_lost: Arc<Mutex<HashSet<(String, String)>>>,
+    acks_lost: LostAcks,
 }
 
 impl FaultyLink {
@@ -66,7 +68,7 @@ struct FaultyChannel {
     shuffler: Option<fastrand::Rng>,
     gathered: Vec<LinkEvent>,
     gathered_by: Instant,
-    acks_lost: Option<Arc<Mutex<HashSet<(String, String)>>>>,
+    acks_lost: Option<LostAcks>,
     unacked: BTreeMap<u64, String>,
 }
 

@@ -5,7 +5,7 @@ use amq_protocol::types::FieldTable;
 use super::ExchangeKind;
 use crate::Error;
 use crate::link::{Channel, Link, NOT_FOUND, PRECONDITION_FAILED};
-use crate::message::check_short_text;
+use crate::message::{check_short_text, headers};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Declaration {
@@ -92,7 +92,9 @@ pub(crate) async fn declare_all(
     let mut left_out = Vec::new();
     for declaration in declarations {
         // Bindings from an exchange that differs from ours could send one message to two partitions.
-        if matches!(declaration, Declaration::Binding { exchange, key, .. } if key.is_empty() && left_out.contains(&exchange))
+        if let Declaration::Binding { exchange, arguments, .. } = declaration
+            && arguments.contains_key(headers::SLOT)
+            && left_out.contains(&exchange)
         {
             continue;
         }

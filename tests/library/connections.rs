@@ -12,6 +12,7 @@ on_each_broker!(
     consumers_come_back_after_ten_outages_and_are_not_ready_meanwhile,
     a_stall_ends_a_publish_and_readiness,
     with_an_outbox_a_service_starts_while_the_broker_is_down,
+    nothing_is_sent_until_what_it_requires_has_been_declared,
     the_next_url_takes_over,
     a_wrong_login_is_a_clear_error_without_the_password,
 );
@@ -75,6 +76,26 @@ async fn with_an_outbox_a_service_starts_while_the_broker_is_down(world: World) 
     proxy.refuse(false);
     world.await_metric("ackord_deliveries_total done", 100).await;
     runs.assert_each_once(0..100);
+}
+
+async fn nothing_is_sent_until_what_it_requires_has_been_declared(world: World) {
+    let (proxy, stock) = (Proxy::to(world.port()), world.name("stock"));
+    let operator = world.builder().require(Subscription::new(&stock).ordered()).await.unwrap();
+    operator.close().await.unwrap();
+    proxy.refuse(true);
+    let bus = Bus::connect(url(proxy.port())).outbox(world.sqlite("outbox"));
+    let bus = bus.require(Subscription::new(&world.queue)).require(Subscription::new(&stock)).await.unwrap();
+    world.send(&bus, ["a"]).await;
+    proxy.refuse(false);
+
+    let operator = world.bus().await;
+    for _ in 0..2 {
+        eventually("it has tried to declare", async || operator.queue(&world.queue).await.unwrap().is_some()).await;
+        assert!(!bus.is_ready());
+        operator.delete_queue(&world.queue).await.unwrap();
+    }
+    operator.delete_queue(&stock).await.unwrap();
+    await_depth(&operator, &world.queue, 1).await;
 }
 
 async fn the_next_url_takes_over(world: World) {
@@ -170,6 +191,7 @@ async fn rabbitmq_with_tls_virtual_hosts_and_an_alarm() {
          ssl_options.keyfile = {key}\nssl_options.verify = verify_peer\nssl_options.fail_if_no_peer_cert = true\n\
          default_vhost = shop/eu\n"
     ));
+    eventually("the TLS port is open", async || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
     let secure = format!("amqps://guest:guest@127.0.0.1:{port}/shop%2feu");
     assert!(Bus::connect(&secure).await.is_err(), "an unknown authority was trusted");
     assert!(

@@ -15,9 +15,12 @@ on_every_link!(
     a_key_can_come_from_the_body,
 );
 
+/// For each key: its next step, and whether one is running.
+type Keys = HashMap<String, (u32, bool)>;
+
 /// Each key's finished steps. A step that starts while another of its key runs, or out of turn, is noted as a fault.
 #[derive(Clone, Default)]
-struct Steps(Arc<Mutex<(HashMap<String, (u32, bool)>, Vec<String>)>>);
+struct Steps(Arc<Mutex<(Keys, Vec<String>)>>);
 
 impl Steps {
     async fn take(&self, delivery: &Delivery<Bytes>, fails: bool) -> Result<(), Failure> {
