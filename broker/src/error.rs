@@ -58,6 +58,10 @@ impl Error {
     pub(crate) fn system(source: impl Into<io::Error>) -> Self {
         Self::System(Arc::new(source.into()))
     }
+
+    pub(crate) fn random(error: getrandom::Error) -> Self {
+        Self::system(io::Error::other(error.to_string()))
+    }
 }
 
 /// A place where synced data is not what was written.

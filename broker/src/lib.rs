@@ -15,6 +15,7 @@
 //! # }
 //! ```
 
+#[allow(dead_code, unused_imports)]
 mod access;
 mod config;
 mod engine;
@@ -29,7 +30,7 @@ mod store;
 pub mod wire;
 
 pub use amq_protocol;
-pub use config::Config;
+pub use config::{Administrator, Config};
 pub use error::{Damage, Error};
 pub use server::{Broker, check, salvage};
 pub use store::Report;

@@ -4,12 +4,17 @@
 //! and a new field goes at the end of its definition, where older values simply lack it.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::accounts::Account;
 use super::arguments::{Arguments, Settings};
+use super::host::HostDefinition;
+use super::policy::Policy;
 use super::{DEFAULT_HOST, Engine, ExchangeKey, HostKey, QueueKey, VirtualHost};
 use crate::Error;
+use crate::access::{Permissions, User};
 use crate::routing::{Binding, Destination, Router};
 use crate::store::LaneId;
 use crate::wire::table::Table;
@@ -21,6 +26,9 @@ enum Key<'a> {
     Exchange { host: &'a str, name: &'a str },
     Queue { host: &'a str, name: &'a str },
     Binding { host: &'a str, source: &'a str, to_queue: bool, destination: &'a str, key: &'a str, arguments: &'a [u8] },
+    User { name: &'a str },
+    Permissions { host: &'a str, user: &'a str },
+    Policy { host: &'a str, name: &'a str },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,6 +52,29 @@ fn encode(value: &impl Serialize) -> Vec<u8> {
 }
 
 impl Engine {
+    fn define_or_undefine(&mut self, key: Vec<u8>, value: Option<&impl Serialize>) {
+        match value {
+            Some(value) => self.store.define(key, encode(value)),
+            None => self.store.undefine(&key),
+        }
+    }
+
+    pub(super) fn define_host(&mut self, name: &str, definition: Option<&HostDefinition>) {
+        self.define_or_undefine(encode(&Key::Host { name }), definition);
+    }
+
+    pub(super) fn define_user(&mut self, name: &str, user: Option<&User>) {
+        self.define_or_undefine(encode(&Key::User { name }), user);
+    }
+
+    pub(super) fn define_permissions(&mut self, host: HostKey, user: &str, permissions: Option<&Permissions>) {
+        self.define_or_undefine(encode(&Key::Permissions { host: &self.hosts[host].name, user }), permissions);
+    }
+
+    pub(super) fn define_policy(&mut self, host: HostKey, name: &str, policy: Option<&Policy>) {
+        self.define_or_undefine(encode(&Key::Policy { host: &self.hosts[host].name, name }), policy);
+    }
+
     pub(super) fn define_exchange(&mut self, host: HostKey, name: &str, definition: &ExchangeDefinition<'_>) {
         self.store.define(encode(&Key::Exchange { host: &self.hosts[host].name, name }), encode(definition));
     }
@@ -88,15 +119,17 @@ impl Engine {
 
     /// Builds the topology from the catalog. Only a salvaged folder has loose ends, and they are tied up here.
     pub(super) fn restore(&mut self) -> Result<(), Error> {
-        if self.store.catalog().is_empty() {
-            self.store.define(encode(&Key::Host { name: DEFAULT_HOST }), Vec::new());
-        }
+        let is_new = self.store.catalog().is_empty();
         let mut unclaimed: BTreeSet<LaneId> = self.store.lanes().collect();
         let mut laneless = Vec::new();
         for (bytes, value) in self.store.catalog().clone() {
             let unreadable = |_| self.store.unreadable_catalog();
             match postcard::from_bytes(&bytes).map_err(unreadable)? {
-                Key::Host { name } => drop(self.ensure_host(name)),
+                Key::Host { name } => {
+                    let definition = postcard::from_bytes(&value).map_err(unreadable)?;
+                    let host = self.ensure_host(name);
+                    self.hosts[host].definition = definition;
+                }
                 Key::Exchange { host, name } => {
                     let definition: ExchangeDefinition = postcard::from_bytes(&value).map_err(unreadable)?;
                     let router = Router::new(definition.kind).ok_or_else(|| self.store.unreadable_catalog())?;
@@ -132,25 +165,35 @@ impl Engine {
                         None => self.store.undefine(&bytes),
                     }
                 }
+                Key::User { name } => {
+                    let user = postcard::from_bytes(&value).map_err(unreadable)?;
+                    self.accounts.insert(name.into(), Account { user, proven: None });
+                }
+                Key::Permissions { user, .. } if self.user(user).is_none() => self.store.undefine(&bytes),
+                Key::Permissions { host, user } => {
+                    let permissions = postcard::from_bytes(&value).map_err(unreadable)?;
+                    let host = self.ensure_host(host);
+                    self.hosts[host].permissions.insert(user.into(), Arc::new(permissions));
+                }
+                Key::Policy { host, name } => {
+                    let policy = postcard::from_bytes(&value).map_err(unreadable)?;
+                    let host = self.ensure_host(host);
+                    self.hosts[host].policies.insert(name.into(), Arc::new(policy));
+                }
             }
         }
-        let host = self.ensure_host(DEFAULT_HOST);
+        if is_new {
+            let host = self.provide_host(DEFAULT_HOST);
+            self.add_default_user(host);
+        }
         laneless.into_iter().for_each(|(key, lost)| self.replace_lanes(key, &lost));
-        unclaimed.into_iter().for_each(|lane| self.adopt_lane(host, lane));
+        unclaimed.into_iter().for_each(|lane| self.adopt_lane(lane));
+        self.hosts.keys().collect::<Vec<_>>().into_iter().for_each(|host| self.apply_policies(host));
         for key in self.queues.keys().collect::<Vec<_>>() {
             self.note_use(key);
             self.on_queue_timer(key);
         }
         Ok(())
-    }
-
-    fn ensure_host(&mut self, name: &str) -> HostKey {
-        self.host(name).unwrap_or_else(|| {
-            let host =
-                self.hosts.insert(VirtualHost { name: name.into(), exchanges: <_>::default(), queues: <_>::default() });
-            self.predeclare_exchanges(host);
-            host
-        })
     }
 
     fn replace_lanes(&mut self, key: QueueKey, lost: &[LaneId]) {
@@ -165,10 +208,11 @@ impl Engine {
     }
 
     /// Messages whose queue's definition was lost get a queue of their own.
-    fn adopt_lane(&mut self, host: HostKey, lane: LaneId) {
+    fn adopt_lane(&mut self, lane: LaneId) {
         if self.store.ready(lane).messages == 0 {
             return self.store.drop_lane(lane);
         }
+        let host = self.provide_host(DEFAULT_HOST);
         let mut names = (1..).map(|number| format!("salvaged.{number}"));
         let name =
             names.find(|name| !self.hosts[host].queues.contains_key(name.as_bytes())).expect("numbers never end");

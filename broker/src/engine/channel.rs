@@ -10,8 +10,9 @@ use super::refusal::{Code, Culprit, Refusal};
 use super::reply_to::ReplyConsumer;
 use super::settlement::{Outcome, Unacked};
 use super::timers::{Armed, Timer};
+use super::traffic::Traffic;
 use super::transaction::Transaction;
-use super::{ChannelKey, ConnectionKey, ConsumerKey, Engine, HostKey};
+use super::{ChannelKey, ConnectionKey, ConsumerKey, Engine, ExchangeKey, HostKey};
 
 #[derive(Default)]
 pub struct Channel {
@@ -39,6 +40,9 @@ pub struct Channel {
     /// What an empty queue name stands for.
     pub last_queue: Option<Box<str>>,
     pub timer: Armed,
+    /// The exchange that it last published to, and so is known to have the right to.
+    pub writable: ExchangeKey,
+    pub traffic: Traffic,
 }
 
 impl Channel {
@@ -76,7 +80,11 @@ impl Engine {
             // What earlier acks made possible happens first, as it would have had they come alone.
             _ => self.serve_queues(),
         }
-        match without_line_breaks(method) {
+        let method = without_line_breaks(method);
+        if !self.channels[key].closing {
+            self.authorize(key, &method)?;
+        }
+        match method {
             AMQPClass::Channel(method) => self.on_lifecycle_method(key, method),
             _ if self.channels[key].closing => Ok(()),
             AMQPClass::Basic(method) => self.on_basic_method(key, method),
@@ -84,7 +92,9 @@ impl Engine {
             AMQPClass::Exchange(exchange::AMQPMethod::Delete(delete)) => self.delete_exchange(key, &delete),
             AMQPClass::Exchange(exchange::AMQPMethod::Bind(bind)) => self.bind_exchange(key, &bind),
             AMQPClass::Exchange(exchange::AMQPMethod::Unbind(unbind)) => self.unbind_exchange(key, &unbind),
-            AMQPClass::Queue(queue::AMQPMethod::Declare(declare)) => self.declare_queue(key, &declare),
+            AMQPClass::Queue(queue::AMQPMethod::Declare(declare)) => {
+                self.declare_queue(key, &self.with_default_type(self.channels[key].host, declare))
+            }
             AMQPClass::Queue(queue::AMQPMethod::Delete(delete)) => self.delete_queue(key, &delete),
             AMQPClass::Queue(queue::AMQPMethod::Purge(purge)) => self.purge_queue(key, &purge),
             AMQPClass::Queue(queue::AMQPMethod::Bind(bind)) => self.bind_queue(key, &bind),
@@ -172,6 +182,7 @@ impl Engine {
 
     pub(super) fn remove_channel(&mut self, key: ChannelKey) {
         self.release_channel(key);
+        self.retire_traffic(key);
         let channel = self.channels.remove(key).expect("the channel exists");
         self.connections[channel.connection].channels.remove(&channel.number);
     }

@@ -83,7 +83,7 @@ impl Engine {
                 continue;
             }
             let count = last - std::mem::replace(&mut confirms.answered, last);
-            *if accepted { &mut self.counters.confirmed } else { &mut self.counters.nacked } += count;
+            *if accepted { &mut channel.traffic.confirmed } else { &mut channel.traffic.nacked } += count;
             let outbox = self.post.touch(channel.connection, &mut self.connections[channel.connection].outbox);
             outbox.confirm(channel.number, accepted, last, count > 1);
         }

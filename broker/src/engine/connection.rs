@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use amq_protocol::protocol::{AMQPClass, connection};
 
+use super::authorization::Grant;
 use super::outbox::Outbox;
 use super::refusal::{Code, Culprit, Refusal};
 use super::timers::{Armed, Timer};
@@ -19,6 +20,8 @@ pub const LINK_CHANNEL: u16 = 1;
 pub enum Phase {
     AwaitingHeader,
     AwaitingStartOk,
+    /// Its password is being checked.
+    AwaitingVerdict,
     AwaitingTuneOk,
     AwaitingOpen,
     Open,
@@ -31,7 +34,7 @@ pub enum Phase {
 impl Phase {
     pub fn unexpected_method(self) -> Refusal {
         let state = match self {
-            Self::AwaitingHeader | Self::AwaitingStartOk => "starting",
+            Self::AwaitingHeader | Self::AwaitingStartOk | Self::AwaitingVerdict => "starting",
             Self::AwaitingTuneOk => "tuning",
             Self::AwaitingOpen => "opening",
             Self::Open => "running",
@@ -49,12 +52,23 @@ pub struct Capabilities {
     pub authentication_failure_close: bool,
 }
 
+/// What is kept only to be shown.
+#[derive(Clone, Default)]
+pub struct Origin {
+    pub connected_at: u64,
+    pub mechanism: Box<str>,
+    /// The client's properties, as a table.
+    pub properties: Box<[u8]>,
+}
+
 pub struct Connection {
     pub phase: Phase,
     /// Nothing for a link.
     pub peer: Option<SocketAddr>,
     pub host: HostKey,
     pub user: Box<str>,
+    pub grant: Grant,
+    pub origin: Box<Origin>,
     pub capabilities: Capabilities,
     pub channel_max: u16,
     /// In milliseconds; 0 for none.
@@ -82,9 +96,15 @@ impl Engine {
 
     /// Opens a connection with one open channel, which takes commands and gives events.
     pub fn open_link(&mut self) -> ConnectionKey {
-        let (key, host) = (self.add_connection(None), self.host(DEFAULT_HOST).expect("the default host exists"));
+        let host = self.provide_host(DEFAULT_HOST);
+        self.open_link_as(DEFAULT_USER, host, Grant::Everything)
+    }
+
+    pub(super) fn open_link_as(&mut self, user: &str, host: HostKey, grant: Grant) -> ConnectionKey {
+        let key = self.add_connection(None);
         let connection = &mut self.connections[key];
-        (connection.phase, connection.host, connection.user) = (Phase::Open, host, DEFAULT_USER.into());
+        (connection.phase, connection.host, connection.user, connection.grant) =
+            (Phase::Open, host, user.into(), grant);
         connection.capabilities =
             Capabilities { blocked: true, cancel_notify: true, authentication_failure_close: true };
         self.add_channel(key, LINK_CHANNEL);
@@ -127,6 +147,8 @@ impl Engine {
             peer,
             host: HostKey::default(),
             user: Box::default(),
+            grant: Grant::Nothing,
+            origin: Box::new(Origin { connected_at: self.now, ..Origin::default() }),
             capabilities: Capabilities::default(),
             channel_max: self.config.max_channels,
             heartbeat: 0,
@@ -140,6 +162,11 @@ impl Engine {
             abandoned: false,
             timer: Armed::default(),
         })
+    }
+
+    /// Closes a connection for a reason that is not its client's doing.
+    pub fn force_close(&mut self, key: ConnectionKey, reason: &str) {
+        self.fail_connection(key, Code::ConnectionForced.because(reason), (0, 0));
     }
 
     /// Sends `connection.close`, and waits a while for the answer.

@@ -180,8 +180,8 @@ impl Engine {
         } else {
             outbox.content(channel.number, envelope, &message);
         }
-        self.counters.delivered += 1;
-        self.counters.redelivered += u64::from(redelivered);
+        channel.traffic.count_delivery(redelivered);
+        queue.traffic.count_delivery(redelivered);
         if no_ack {
             channel.has_settled = true;
             self.store.settle(lane, entry.sequence);

@@ -7,12 +7,13 @@ use foldhash::HashSet;
 
 use super::arguments::Arguments;
 use super::catalog::ExchangeDefinition;
+use super::policy::Policy;
 use super::refusal::{Code, Refusal, check_flags, inequivalent};
 use super::{ChannelKey, Engine, ExchangeKey, HostKey};
 use crate::routing::{Binding, Router};
-use crate::wire::table::{Table, Value};
+use crate::wire::table::Table;
 
-const ALTERNATE: &str = "alternate-exchange";
+pub const ALTERNATE: &str = "alternate-exchange";
 /// Each virtual host has these: the name, the type, and whether it is internal.
 const PREDECLARED: [(&str, &str, bool); 7] = [
     ("", "direct", false),
@@ -32,6 +33,7 @@ pub struct Exchange {
     pub internal: bool,
     pub arguments: Box<[u8]>,
     pub alternate: Option<Box<[u8]>>,
+    pub policy: Option<Arc<Policy>>,
     pub router: Router,
     /// The bindings that it is the source of.
     pub outbound: HashSet<Arc<Binding>>,
@@ -129,13 +131,15 @@ impl Engine {
             auto_delete: definition.auto_delete,
             internal: definition.internal,
             arguments: definition.arguments.into(),
-            alternate: Table(definition.arguments).get(ALTERNATE).and_then(Value::text).map(Box::from),
+            alternate: None,
+            policy: None,
             router,
             outbound: HashSet::default(),
             inbound: HashSet::default(),
             last_walk: 0,
         });
         self.hosts[host].exchanges.insert(name.as_bytes().into(), key);
+        self.apply_exchange_policy(key);
     }
 
     pub(super) fn delete_exchange(&mut self, channel: ChannelKey, delete: &exchange::Delete) -> Result<(), Refusal> {

@@ -5,13 +5,15 @@ use amq_protocol::protocol::connection::{self, AMQPMethod};
 use amq_protocol::types::{AMQPValue, FieldTable};
 
 use super::connection::{Capabilities, Phase};
-use super::refusal::{Code, Refusal};
+use super::login::{Applicant, Denial, Login, Verdict};
+use super::refusal::{Code, Culprit, Refusal};
 use super::{ConnectionKey, Engine};
 use crate::access::{Credentials, MECHANISMS};
 use crate::wire::frame::PROTOCOL_HEADER;
 
 /// What clients of AMQP 0-9 send. They differ from 0-9-1 in nothing that is served here.
 const OLDER_HEADER: &[u8; 8] = b"AMQP\x01\x01\0\x09";
+const START_OK: Culprit = (10, 11);
 const SMALLEST_FRAME: u32 = 4096;
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
@@ -80,7 +82,7 @@ impl Engine {
             (_, AMQPMethod::Close(_)) => self.take_leave(key, AMQPMethod::CloseOk(connection::CloseOk {})),
             (Phase::Closing, AMQPMethod::CloseOk(_)) => self.end_connection(key),
             (Phase::Closing, _) => {}
-            (Phase::AwaitingStartOk, AMQPMethod::StartOk(start)) => self.log_in(key, &start)?,
+            (Phase::AwaitingStartOk, AMQPMethod::StartOk(start)) => self.log_in(key, &start),
             (Phase::AwaitingTuneOk, AMQPMethod::TuneOk(tune)) => self.tune(key, &tune)?,
             (Phase::AwaitingOpen, AMQPMethod::Open(open)) => self.open_connection(key, open.virtual_host.as_str())?,
             (Phase::Open, AMQPMethod::UpdateSecret(_)) => {
@@ -97,13 +99,30 @@ impl Engine {
         self.connections[key].phase = next;
     }
 
-    fn log_in(&mut self, key: ConnectionKey, start: &connection::StartOk) -> Result<(), Refusal> {
+    fn log_in(&mut self, key: ConnectionKey, start: &connection::StartOk) {
+        let properties = self.encode_arguments(&start.client_properties).unwrap_or_default();
         let connection = &mut self.connections[key];
         connection.capabilities = capabilities(&start.client_properties);
-        let credentials = Credentials::parse(start.mechanism.as_str(), start.response.as_bytes());
-        match credentials.zip(connection.peer).and_then(|(credentials, peer)| credentials.verify(peer.ip())) {
-            Some(user) => {
-                connection.user = user.into();
+        (connection.origin.mechanism, connection.origin.properties) = (start.mechanism.as_str().into(), properties);
+        connection.phase = Phase::AwaitingVerdict;
+        match Credentials::parse(start.mechanism.as_str(), start.response.as_bytes()).zip(connection.peer) {
+            Some((credentials, peer)) => {
+                let (address, applicant) = (peer.ip().to_canonical(), Applicant::Connection(key));
+                self.start_login(Login { credentials, address, is_local: address.is_loopback(), applicant });
+            }
+            None => self.conclude_login(key, Err(Denial::WrongPassword)),
+        }
+    }
+
+    pub(super) fn awaits_verdict(&self, key: ConnectionKey) -> bool {
+        self.connections.get(key).is_some_and(|connection| connection.phase == Phase::AwaitingVerdict)
+    }
+
+    pub(super) fn conclude_login(&mut self, key: ConnectionKey, verdict: Verdict) {
+        let connection = &mut self.connections[key];
+        match verdict {
+            Ok(user) => {
+                connection.user = user;
                 let tune = connection::Tune {
                     channel_max: self.config.max_channels,
                     frame_max: self.config.max_frame_bytes,
@@ -111,16 +130,14 @@ impl Engine {
                 };
                 self.answer(key, AMQPMethod::Tune(tune), Phase::AwaitingTuneOk);
             }
-            None if connection.capabilities.authentication_failure_close => {
-                let reason = format!("Login was refused using authentication mechanism {}.", start.mechanism);
-                return Err(Code::AccessRefused.because(reason));
+            Err(denial) if connection.capabilities.authentication_failure_close => {
+                let mechanism = &connection.origin.mechanism;
+                let why = if denial == Denial::WrongPassword { String::new() } else { format!(" {denial}.") };
+                let reason = format!("Login was refused using authentication mechanism {mechanism}.{why}");
+                self.fail_connection(key, Code::AccessRefused.because(reason), START_OK);
             }
-            None => {
-                tracing::warn!(peer = ?connection.peer, "a login was refused");
-                self.end_connection(key);
-            }
+            Err(_) => self.end_connection(key),
         }
-        Ok(())
     }
 
     fn tune(&mut self, key: ConnectionKey, tune: &connection::TuneOk) -> Result<(), Refusal> {
@@ -155,8 +172,7 @@ impl Engine {
                 Code::NotAllowed.because(format!("connection refused: node connection limit ({most}) is reached"))
             );
         }
-        self.connections[key].host =
-            self.host(host).ok_or_else(|| Code::NotAllowed.because(format!("vhost {host} not found")))?;
+        self.enter_host(key, host)?;
         self.answer(key, AMQPMethod::OpenOk(connection::OpenOk {}), Phase::Open);
         self.start_heartbeats(key);
         Ok(())

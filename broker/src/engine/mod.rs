@@ -3,11 +3,15 @@
 //! A driver gives it input and the time, calls [`Engine::advance`], and then carries away the output of each
 //! connection that [`Engine::next_dirty`] names, and the store's batches and chores.
 
+#[allow(dead_code)]
+mod accounts;
 mod arguments;
+mod authorization;
 mod binding;
 mod catalog;
 mod channel;
 mod confirm;
+#[allow(dead_code)]
 mod connection;
 mod consumer;
 mod dead_letter;
@@ -15,10 +19,16 @@ mod delivery;
 mod exchange;
 mod flow;
 mod handshake;
+#[allow(dead_code)]
+mod host;
 mod input;
+#[allow(dead_code)]
+mod login;
 mod metrics;
 mod notes;
 mod outbox;
+#[allow(dead_code)]
+mod policy;
 mod publish;
 mod queue;
 mod refusal;
@@ -26,16 +36,16 @@ mod reply_to;
 mod route;
 mod settlement;
 mod timers;
+mod traffic;
 mod transaction;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use slotmap::SlotMap;
 
-pub use metrics::put_metric;
 pub use outbox::OUTBOX_BYTES;
 
 use crate::store::{Store, Ticket};
@@ -45,6 +55,7 @@ use connection::Connection;
 use consumer::Consumer;
 use exchange::Exchange;
 use flow::Alarms;
+use host::VirtualHost;
 use queue::Queue;
 
 slotmap::new_key_type! {
@@ -58,19 +69,15 @@ slotmap::new_key_type! {
 
 const DEFAULT_HOST: &str = "/";
 
-/// A namespace of exchanges and queues. Nothing is routed from one to another.
-struct VirtualHost {
-    name: Box<str>,
-    exchanges: HashMap<Box<[u8]>, ExchangeKey>,
-    queues: HashMap<Box<[u8]>, QueueKey>,
-}
-
 pub struct Engine {
     pub store: Store,
     config: Config,
     /// Milliseconds since 1970.
     now: u64,
     hosts: SlotMap<HostKey, VirtualHost>,
+    host_names: BTreeMap<Box<str>, HostKey>,
+    accounts: BTreeMap<Box<str>, accounts::Account>,
+    logins: login::Logins,
     exchanges: SlotMap<ExchangeKey, Exchange>,
     queues: SlotMap<QueueKey, Queue>,
     connections: SlotMap<ConnectionKey, Connection>,
@@ -102,9 +109,12 @@ impl Engine {
     pub fn new(config: Config, store: Store, now: u64, seed: u64) -> Result<Self, Error> {
         let mut engine = Self {
             store,
+            logins: login::Logins::new(&config),
             config,
             now,
             hosts: SlotMap::default(),
+            host_names: BTreeMap::new(),
+            accounts: BTreeMap::new(),
             exchanges: SlotMap::default(),
             queues: SlotMap::default(),
             connections: SlotMap::default(),
@@ -158,10 +168,6 @@ impl Engine {
         self.release_held();
         self.send_confirms();
         self.resume_publishers();
-    }
-
-    fn host(&self, name: &str) -> Option<HostKey> {
-        self.hosts.iter().find(|(_, host)| *host.name == *name).map(|(key, _)| key)
     }
 
     /// `prefix` and 22 characters that no earlier name had.

@@ -70,7 +70,7 @@ impl Engine {
         let (wire, stored_notes) = rewritten.as_ref().map_or((wire, &[][..]), |[wire, notes]| (wire, notes));
         let Publish { routing_key, mandatory, .. } = publish;
         let message = Message { exchange: publish.exchange, routing_key, properties: wire, body, notes: stored_notes };
-        self.counters.published += 1;
+        self.channels[key].traffic.published += 1;
 
         let mut route = std::mem::take(&mut self.scratch.route);
         match properties.headers.map(Table) {
@@ -88,15 +88,14 @@ impl Engine {
     }
 
     #[inline]
-    fn check_publish(&self, key: ChannelKey, publish: Publish<'_>, body: &[u8]) -> Result<ExchangeKey, Refusal> {
+    fn check_publish(&mut self, key: ChannelKey, publish: Publish<'_>, body: &[u8]) -> Result<ExchangeKey, Refusal> {
         if publish.immediate {
             return Err(Code::NotImplemented.because("immediate=true"));
         }
         self.check_body_size(body.len() as u64)?;
-        let host = self.channels[key].host;
-        let exchange = self.find_exchange(host, publish.exchange)?;
+        let exchange = self.find_writable_exchange(key, publish.exchange)?;
         if self.exchanges[exchange].internal {
-            let exchange = self.describe("exchange", publish.exchange, host);
+            let exchange = self.describe("exchange", publish.exchange, self.channels[key].host);
             return Err(Code::AccessRefused.because(format!("cannot publish to internal {exchange}")));
         }
         Ok(exchange)
@@ -156,12 +155,12 @@ impl Engine {
         mandatory: bool,
     ) -> Receipt {
         if route.is_empty() {
-            self.counters.unroutable += 1;
+            let channel = &mut self.channels[key];
+            channel.traffic.unroutable += 1;
             if mandatory {
-                self.counters.returned += 1;
-                let channel = &self.channels[key];
-                let number = channel.number;
-                self.outbox(channel.connection).content(number, Envelope::Return, message);
+                channel.traffic.returned += 1;
+                let (connection, number) = (channel.connection, channel.number);
+                self.outbox(connection).content(number, Envelope::Return, message);
             }
         }
         route.replies.iter().for_each(|&channel| self.deliver_reply(channel, message));
@@ -180,7 +179,7 @@ impl Engine {
         let (mut targets, mut refusing) = (std::mem::take(&mut self.scratch.targets), Vec::new());
         let (mut persistent, mut stored) = (attributes.persistent, false);
         for &key in queues {
-            let queue = &self.queues[key];
+            let queue = &mut self.queues[key];
             if (fresh || !queue.settings.quorum) && queue.refuses(&self.store, message.body.len()) {
                 refusing.push(key);
                 continue;
@@ -190,6 +189,7 @@ impl Engine {
             targets.push(Target { lane: queue.lane_for(attributes.priority), deadline });
             persistent |= queue.settings.quorum;
             stored |= queue.is_stored();
+            queue.traffic.published += 1;
             self.wake(key);
         }
         if !targets.is_empty() {

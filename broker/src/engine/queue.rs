@@ -8,9 +8,11 @@ use foldhash::HashSet;
 
 use super::arguments::{Arguments, Overflow, Settings, type_module};
 use super::catalog::QueueDefinition;
+use super::policy::Policy;
 use super::refusal::{Code, Refusal, check_flags};
 use super::reply_to::REPLY_QUEUE;
 use super::timers::{Armed, Timer};
+use super::traffic::Traffic;
 use super::{ChannelKey, ConnectionKey, ConsumerKey, Engine, HostKey, QueueKey};
 use crate::routing::Binding;
 use crate::store::{Entry, LaneId, Store, Tally};
@@ -25,7 +27,10 @@ pub struct Queue {
     /// The connection of an exclusive queue.
     pub owner: Option<ConnectionKey>,
     pub arguments: Box<[u8]>,
+    /// Its arguments and its policy together.
     pub settings: Settings,
+    pub policy: Option<Arc<Policy>>,
+    pub traffic: Traffic,
     /// One for each priority, lowest first.
     pub lanes: Box<[LaneId]>,
     /// In a quorum queue, the lane of dead letters that no queue has taken yet.
@@ -276,6 +281,7 @@ impl Engine {
         };
         let key = self.queues.insert(queue);
         self.hosts[host].queues.insert(name.as_bytes().into(), key);
+        self.apply_queue_policy(key);
         key
     }
 

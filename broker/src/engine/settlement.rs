@@ -98,16 +98,19 @@ impl Engine {
     #[inline]
     pub(super) fn settle(&mut self, key: ChannelKey, unacked: Unacked, outcome: Outcome) {
         let Unacked { queue: queue_key, lane, sequence, .. } = unacked;
-        self.channels[key].has_settled = true;
+        let channel = &mut self.channels[key];
+        channel.has_settled = true;
+        channel.traffic.acked += u64::from(outcome == Outcome::Ack);
         if let Some(consumer) = unacked.consumer {
             self.return_credit(key, consumer);
         }
         let Some(queue) = self.queues.get_mut(queue_key) else { return };
         queue.unacked -= 1;
         if outcome == Outcome::Ack {
-            self.counters.acked += 1;
+            queue.traffic.acked += 1;
             return self.store.settle(lane, sequence);
         }
+        *if outcome == Outcome::Reject { &mut self.counters.rejected } else { &mut self.counters.requeued } += 1;
         let entry = self.store.entry(lane, sequence);
         if outcome == Outcome::Reject {
             self.bury(queue_key, lane, &entry, Reason::Rejected);

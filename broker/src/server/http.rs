@@ -52,7 +52,7 @@ impl Drop for Server {
 
 async fn metrics(State(mailbox): State<Arc<Mailbox>>) -> Result<impl IntoResponse, StatusCode> {
     let (reply, text) = oneshot::channel();
-    mailbox.post(Request::Metrics(reply));
+    mailbox.post(Request::Manage(Box::new(|engine| drop(reply.send(engine.metrics())))));
     let text = text.await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
 }

@@ -4,10 +4,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::Notify;
 
 use super::LinkRequest;
 use crate::Error;
+use crate::engine::Engine;
 use crate::store::Ticket;
 
 pub enum Request {
@@ -16,7 +17,8 @@ pub enum Request {
     Synced(Ticket, Duration),
     ChoreDone,
     Failed(Error),
-    Metrics(oneshot::Sender<String>),
+    /// Work on the engine, for the HTTP port or a password check.
+    Manage(Box<dyn FnOnce(&mut Engine) + Send>),
     Stop,
 }
 

@@ -4,6 +4,7 @@ mod http;
 mod in_memory;
 mod links;
 mod mailbox;
+mod passwords;
 mod reactor;
 mod sockets;
 mod storage;
@@ -21,7 +22,7 @@ pub use mailbox::{Mailbox, Request};
 
 use crate::link::Connector;
 use crate::store::{self, Folder, Report};
-use crate::{Config, Error};
+use crate::{Administrator, Config, Error};
 use reactor::Reactor;
 
 /// A running broker. It has its own threads, and needs no async runtime. Dropping it stops it.
@@ -37,10 +38,15 @@ impl Broker {
     /// Locks and recovers the data folder, and opens the ports. It blocks until the broker serves.
     pub fn start(config: Config) -> Result<Self, Error> {
         config.validate()?;
+        let administrator = config.administrator.as_ref().map(Administrator::account).transpose()?;
         let folder = Arc::new(Folder::create(&config.data)?);
         let (amqp_listener, amqp) = config.amqp.map(listen).transpose()?.unzip();
         let http = config.http.map(listen).transpose()?;
         let (reactor, mailbox) = Reactor::new(config, folder, amqp_listener)?;
+        if let Some((name, password)) = administrator {
+            // The reactor takes its requests before it reads from any socket.
+            mailbox.post(Request::Manage(Box::new(move |engine| engine.appoint_administrator(&name, password))));
+        }
         let http =
             http.map(|(listener, address)| http::Server::start(listener, address, mailbox.clone())).transpose()?;
         let (report, failure) = watch::channel(None);
@@ -103,12 +109,8 @@ pub fn check(data: &Path) -> Result<Report, Error> {
 ///
 /// A message whose ack was in a damaged record comes back, and a damaged transaction may come back in part.
 pub fn salvage(data: &Path, into: &Path) -> Result<Report, Error> {
-    let (data, salt) = (Arc::new(Folder::open(data)?), getrandom::u32().map_err(random_failure)?);
+    let (data, salt) = (Arc::new(Folder::open(data)?), getrandom::u32().map_err(Error::random)?);
     store::salvage(data, Arc::new(Folder::create(into)?), Config::new(into).segment_bytes, salt)
-}
-
-fn random_failure(error: getrandom::Error) -> Error {
-    Error::system(std::io::Error::other(error.to_string()))
 }
 
 fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {

@@ -10,8 +10,8 @@ use super::links::Links;
 use super::mailbox::Bell;
 use super::sockets::{LISTENER, Sockets};
 use super::storage::Storage;
-use super::{Mailbox, Request, random_failure};
-use crate::engine::{Engine, put_metric};
+use super::{Mailbox, Request, passwords};
+use crate::engine::Engine;
 use crate::store::{Disk, Folder, Store};
 use crate::{Config, Error};
 
@@ -48,7 +48,6 @@ pub struct Reactor {
     /// When the resources are next looked at: a time, and a count of bytes written.
     next_check: (u64, u64),
     alarmed: bool,
-    syncs: (u64, Duration),
     stopping: bool,
 }
 
@@ -58,7 +57,7 @@ impl Reactor {
         folder: Arc<Folder>,
         listener: Option<std::net::TcpListener>,
     ) -> Result<(Self, Arc<Mailbox>), Error> {
-        let random = || getrandom::u64().map_err(random_failure);
+        let random = || getrandom::u64().map_err(Error::random);
         let (store, writer) = Store::open(folder.clone(), config.segment_bytes, random()? as u32)?;
         let clock = Clock { started: Instant::now(), since_1970: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() };
         let engine = Engine::new(config, store, clock.now(), random()?)?;
@@ -81,7 +80,6 @@ impl Reactor {
             clock,
             next_check: (0, 0),
             alarmed: false,
-            syncs: Default::default(),
             stopping: false,
         };
         Ok((reactor, mailbox))
@@ -110,6 +108,7 @@ impl Reactor {
             for _ in 0..self.sockets.waiting() {
                 self.sockets.read_next(&mut self.engine);
             }
+            passwords::check_next(&mut self.engine, &self.mailbox)?;
             self.engine.advance();
             self.hand_over()?;
         }
@@ -145,24 +144,14 @@ impl Reactor {
     fn on_request(&mut self, request: Request) -> Result<(), Error> {
         match request {
             Request::Synced(ticket, took) => {
-                self.syncs = (self.syncs.0 + 1, self.syncs.1 + took);
+                self.engine.count_sync(took);
                 self.engine.mark_synced(ticket);
             }
             Request::ChoreDone => self.engine.store.finish_chore(),
             Request::Failed(error) => return Err(error),
             _ if self.stopping => {}
             Request::Link(request) => self.links.on_request(&mut self.engine, request),
-            Request::Metrics(reply) => {
-                let mut text = self.engine.metrics();
-                put_metric("syncs_total", "Groups of batches written and synced.", self.syncs.0, &mut text);
-                put_metric(
-                    "sync_seconds_total",
-                    "Time spent writing and syncing the log.",
-                    self.syncs.1.as_secs_f64(),
-                    &mut text,
-                );
-                let _ = reply.send(text);
-            }
+            Request::Manage(work) => work(&mut self.engine),
             Request::Stop => self.stopping = true,
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use ackord::broker::{self, Broker, Config};
+use ackord::broker::{self, Administrator, Broker, Config};
 use anyhow::{Result, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -11,6 +11,8 @@ use crate::terminal;
 
 const AMQP: &str = "127.0.0.1:5672";
 const HTTP: &str = "127.0.0.1:15672";
+/// It has no flag, since every user of a machine can read the arguments of its processes.
+const ADMIN_PASSWORD: &str = "ACKORD_ADMIN_PASSWORD";
 
 /// Run the bundled AMQP 0-9-1 broker until SIGTERM
 #[derive(clap::Args)]
@@ -25,6 +27,12 @@ pub struct Arguments {
     /// Serve /metrics here [default: 127.0.0.1:15672]
     #[arg(long, value_name = "ADDR")]
     http: Option<SocketAddr>,
+    /// Make this user an administrator, in place of guest. Its password is in ACKORD_ADMIN_PASSWORD, or in a file
+    #[arg(long, value_name = "NAME")]
+    admin_user: Option<String>,
+    /// Read the administrator's password from this file
+    #[arg(long, value_name = "FILE", requires = "admin_user")]
+    admin_password_file: Option<PathBuf>,
     /// Read settings from this TOML file; flags win over it
     #[arg(long, value_name = "FILE", global = true)]
     config: Option<PathBuf>,
@@ -51,6 +59,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     }
     config.amqp = arguments.amqp.or(config.amqp).or(Some(AMQP.parse()?));
     config.http = arguments.http.or(config.http).or(Some(HTTP.parse()?));
+    config.administrator = administrator(arguments.admin_user, arguments.admin_password_file)?.or(config.administrator);
 
     // Each connection takes a file, and the usual soft limit is 1,024.
     let files = getrlimit(Resource::Nofile);
@@ -66,6 +75,18 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         error = broker.failed() => return Err(error.into()),
     }
     Ok(broker.stop()?)
+}
+
+fn administrator(user: Option<String>, file: Option<PathBuf>) -> Result<Option<Administrator>> {
+    let password = std::env::var_os(ADMIN_PASSWORD).map(|password| password.into_string()).transpose();
+    let Ok(password) = password else { bail!("{ADMIN_PASSWORD} is not UTF-8") };
+    Ok(match (user, password, file) {
+        (None, None, _) => None,
+        (Some(user), Some(password), None) => Some(Administrator::new(user, password)),
+        (Some(user), None, Some(file)) => Some(Administrator::with_password_file(user, file)),
+        (None, Some(_), _) => bail!("{ADMIN_PASSWORD} is set, but neither --admin-user nor ACKORD_ADMIN_USER is"),
+        (Some(_), ..) => bail!("an administrator needs either {ADMIN_PASSWORD} or --admin-password-file"),
+    })
 }
 
 fn check(data: &Path, salvage: Option<&Path>) -> Result<()> {

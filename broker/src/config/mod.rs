@@ -1,11 +1,15 @@
 //! The broker's settings.
 
+mod administrator;
+mod file;
+
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Deserialize;
+
+pub use administrator::Administrator;
 
 use crate::Error;
 
@@ -22,6 +26,13 @@ pub struct Config {
     pub amqp: Option<SocketAddr>,
     /// Where to serve HTTP. Port 0 picks a free port.
     pub http: Option<SocketAddr>,
+    /// A user to manage the broker with, in place of `guest`.
+    pub administrator: Option<Administrator>,
+    /// How many different wrong passwords one address may try for one user within `failed_login_window`.
+    pub max_failed_logins: u16,
+    /// How long a wrong password counts.
+    #[serde(with = "humantime_serde")]
+    pub failed_login_window: Duration,
     /// The largest frame offered to clients.
     pub max_frame_bytes: u32,
     /// The largest message body.
@@ -64,6 +75,9 @@ impl Config {
             data: data.into(),
             amqp: None,
             http: None,
+            administrator: None,
+            max_failed_logins: 10,
+            failed_login_window: Duration::from_secs(60),
             max_frame_bytes: 128 << 10,
             max_message_bytes: 16 << 20,
             max_transaction_bytes: 256 << 20,
@@ -79,20 +93,21 @@ impl Config {
         }
     }
 
-    /// Reads a TOML file. An error names the line and key of the mistake.
-    pub fn from_file(path: &Path) -> Result<Self, Error> {
-        let text = std::fs::read_to_string(path).map_err(|source| Error::File {
-            action: "read",
-            path: path.into(),
-            source: Arc::new(source),
-        })?;
-        toml::from_str(&text).map_err(|error| Error::Config(format!("{}: {error}", path.display())))
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        self.mistake().map_or(Ok(()), |(key, problem)| Err(Error::Config(format!("{key}: {problem}"))))
     }
 
-    pub(crate) fn validate(&self) -> Result<(), Error> {
+    /// The first key that is wrong, and why.
+    fn mistake(&self) -> Option<(&'static str, String)> {
+        if let Some(Err(problem)) = self.administrator.as_ref().map(Administrator::check) {
+            return Some(("administrator", problem));
+        }
         let milliseconds = |duration: Duration| u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
         let year = 365 * 24 * 3600 * 1000;
         let ranges = [
+            ("max_failed_logins", self.max_failed_logins.into(), 1, 1000),
+            ("failed_login_window (in milliseconds)", milliseconds(self.failed_login_window), 1, year),
+            ("max_connections", self.max_connections as u64, 1, u32::MAX.into()),
             ("max_frame_bytes", self.max_frame_bytes.into(), 8192, 16 * MIB),
             ("max_message_bytes", self.max_message_bytes.into(), 1, 512 * MIB),
             ("max_transaction_bytes", self.max_transaction_bytes.into(), 1, 1024 * MIB),
@@ -103,9 +118,9 @@ impl Config {
             ("consumer_timeout (in milliseconds)", milliseconds(self.consumer_timeout), 1, 100 * year),
             ("segment_bytes", self.segment_bytes.into(), 4096, 1024 * MIB),
         ];
-        match ranges.into_iter().find(|(_, value, least, most)| !(least..=most).contains(&value)) {
-            Some((key, value, least, most)) => Err(Error::Config(format!("{key} is {value}, not {least} to {most}"))),
-            None => Ok(()),
-        }
+        let (name, value, least, most) =
+            ranges.into_iter().find(|(_, value, least, most)| !(least..=most).contains(&value))?;
+        let (key, unit) = name.split_at(name.find(' ').unwrap_or(name.len()));
+        Some((key, format!("{value}{unit} is not within {least} to {most}")))
     }
 }
