@@ -62,6 +62,19 @@ impl Lane {
         Ok(self.head_index().map(|index| &self.window[index]))
     }
 
+    /// The first `most` ready entries, in the order in which they would go out.
+    pub fn peek(&self, most: usize, log: &mut Log) -> Result<Vec<Entry>, Error> {
+        let mut requeued = self.requeued.clone();
+        let requeued = std::iter::from_fn(|| requeued.pop()).filter_map(|Reverse((_, sequence))| self.entry(sequence));
+        let mut entries: Vec<_> = requeued.chain(self.window.range(self.cursor..)).take(most).copied().collect();
+        let mut pages = self.pages.iter();
+        while let Some(page) = pages.next().filter(|_| entries.len() < most) {
+            entries.extend(page.read(log)?.take(most - entries.len()));
+        }
+        entries.extend(self.tail.iter().take(most - entries.len()));
+        Ok(entries)
+    }
+
     /// Marks the entry that `head` gave as delivered.
     pub fn take(&mut self) {
         let index = self.head_index().expect("the head is loaded");

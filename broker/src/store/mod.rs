@@ -163,6 +163,11 @@ impl Store {
         self.lanes[lane].head(&mut self.log).map_err(|error| self.failure = Some(error)).ok()?.copied()
     }
 
+    /// The first `most` ready messages in the order of delivery. They stay as they are.
+    pub fn peek(&mut self, lane: LaneId, most: usize) -> Vec<Entry> {
+        self.lanes[lane].peek(most, &mut self.log).map_err(|error| self.failure = Some(error)).unwrap_or_default()
+    }
+
     /// Hands out the first ready message, which stays until it is settled or requeued.
     pub fn take(&mut self, lane: LaneId) -> Option<Entry> {
         let entry = self.head(lane)?;
