@@ -12,10 +12,11 @@ use crate::{Daemon, free_port, output_of, program};
 const ERLANG_FLAGS: &str =
     "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none +sbwtdio none";
 
-/// A RabbitMQ node with no plugins, and the user `guest`.
+/// A RabbitMQ node with the user `guest`, and no plugins unless they are asked for.
 pub struct RabbitMq {
     node: Daemon,
     port: u16,
+    http_port: Option<u16>,
     mapper_port: u16,
     _mapper: Daemon,
 }
@@ -33,6 +34,17 @@ impl RabbitMq {
 
     /// Starts a node with an `advanced.config` too, for the settings that `rabbitmq.conf` has no key for.
     pub fn start_with_advanced(conf: &str, advanced: &str) -> Self {
+        Self::launch(conf, advanced, &[], None)
+    }
+
+    /// Starts a node with the management plugin, other `plugins`, and more lines in its `rabbitmq.conf`.
+    pub fn start_managed(plugins: &[&str], conf: &str) -> Self {
+        let port = free_port();
+        let conf = format!("management.tcp.ip = 127.0.0.1\nmanagement.tcp.port = {port}\n{conf}");
+        Self::launch(&conf, "[].", &[&["rabbitmq_management"], plugins].concat(), Some(port))
+    }
+
+    fn launch(conf: &str, advanced: &str, plugins: &[&str], http_port: Option<u16>) -> Self {
         let (folder, port, mapper_port) = (new_folder(), free_port(), free_port());
         let mut mapper =
             Daemon::start(program("epmd").args(["-d", "-address", "127.0.0.1", "-port", &mapper_port.to_string()]));
@@ -42,6 +54,7 @@ impl RabbitMq {
         let conf = format!("listeners.tcp.1 = 127.0.0.1:{port}\n{conf}\n");
         fs::write(home.join("rabbitmq.conf"), conf).expect("writing rabbitmq.conf");
         fs::write(home.join("advanced.config"), advanced).expect("writing advanced.config");
+        fs::write(home.join("enabled_plugins"), format!("[{}].", plugins.join(","))).expect("writing enabled_plugins");
         let mut command = erlang_program("rabbitmq-server", home, mapper_port);
         command
             .env("RABBITMQ_CONFIG_FILE", home.join("rabbitmq.conf"))
@@ -56,7 +69,7 @@ impl RabbitMq {
             .env("RUNNING_UNDER_SYSTEMD", "true");
         let mut node = Daemon::start_in(folder, &command, "KILL", None);
         await_greeting(&mut node, port);
-        Self { node, port, mapper_port, _mapper: mapper }
+        Self { node, port, http_port, mapper_port, _mapper: mapper }
     }
 
     /// The one node that the tests of this binary share.
@@ -73,6 +86,11 @@ impl RabbitMq {
     /// The AMQP port on 127.0.0.1.
     pub fn port(&self) -> u16 {
         self.port
+    }
+
+    /// The management port on 127.0.0.1. Plugins start before the AMQP port opens, so it is ready.
+    pub fn http_port(&self) -> u16 {
+        self.http_port.expect("the node was started by start_managed")
     }
 
     /// Runs `rabbitmqctl` on this node, and returns what it printed.
