@@ -22,13 +22,16 @@
 //! ```
 //!
 //! Start at [`Bus`]. The default features build the `ackord` command and all that it needs. A service can switch
-//! them off and choose among `redis`, `sqlite`, `postgres`, `broker`, `prometheus`, `opentelemetry` and `testing`.
+//! them off and choose among `redis`, `sqlite`, `postgres`, `broker`, `prometheus`, `opentelemetry`, `diagnosis` and
+//! `testing`.
 
 mod backoff;
 mod bus;
 mod consumer;
 mod dead_letters;
 pub mod dedup;
+#[cfg(feature = "diagnosis")]
+pub mod diagnosis;
 mod error;
 mod link;
 mod message;

@@ -9,7 +9,7 @@ use crate::Error;
 /// The broker's own default of a minute leaves a dead connection unnoticed for too long.
 const HEARTBEAT_SECONDS: u16 = 10;
 
-pub(super) struct Address {
+pub(crate) struct Address {
     pub uri: AMQPUri,
     pub tls: OwnedTLSConfig,
     /// Host and port, for errors and logs.

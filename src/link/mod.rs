@@ -10,6 +10,8 @@ mod remote;
 
 use async_trait::async_trait;
 
+#[cfg(feature = "diagnosis")]
+pub(crate) use address::Address;
 #[cfg(feature = "broker")]
 pub(crate) use hosted::HostedLink;
 pub(crate) use remote::RemoteLink;

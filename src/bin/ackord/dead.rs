@@ -75,7 +75,7 @@ pub struct Selection {
     json: bool,
 }
 
-fn age(letter: &DeadLetter) -> Option<Duration> {
+pub fn age(letter: &DeadLetter) -> Option<Duration> {
     letter.parked_at().map(|time| SystemTime::now().duration_since(time).unwrap_or_default())
 }
 

@@ -6,6 +6,8 @@ mod child;
 mod consume;
 mod dead;
 mod demo;
+mod deployment;
+mod doctor;
 mod filter;
 mod json_lines;
 mod orders;
@@ -13,6 +15,7 @@ mod outbox;
 mod publish;
 mod scratch;
 mod terminal;
+mod trace;
 
 use std::io::{ErrorKind, IsTerminal};
 
@@ -39,6 +42,8 @@ enum Command {
     Dead(dead::Command),
     #[command(subcommand)]
     Outbox(outbox::Command),
+    Trace(trace::Arguments),
+    Doctor(doctor::Arguments),
     Bench(bench::Arguments),
     /// Print completions for a shell
     #[command(after_help = "Example:\n  ackord completions bash > ~/.local/share/bash-completion/completions/ackord")]
@@ -68,6 +73,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Consume(arguments) => consume::run(arguments).await,
         Command::Dead(command) => dead::run(command).await,
         Command::Outbox(command) => outbox::run(command).await,
+        Command::Trace(arguments) => trace::run(arguments).await,
+        Command::Doctor(arguments) => doctor::run(arguments).await,
         Command::Bench(arguments) => bench::run(arguments).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

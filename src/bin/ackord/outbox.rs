@@ -102,8 +102,12 @@ pub fn summary(row: &Row) -> Value {
     })
 }
 
-pub fn state(row: &Row) -> String {
-    let name = format!("{:?}", row.state).to_lowercase();
+pub fn state_name(row: &Row) -> String {
+    format!("{:?}", row.state).to_lowercase()
+}
+
+fn state(row: &Row) -> String {
+    let name = state_name(row);
     if row.wait.is_zero() { name } else { format!("{name}, due in {}", terminal::rough(row.wait)) }
 }
 
