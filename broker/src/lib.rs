@@ -18,6 +18,7 @@
 #[allow(dead_code, unused_imports)]
 mod access;
 mod config;
+mod console;
 mod engine;
 mod error;
 pub mod link;

@@ -27,7 +27,8 @@ impl Server {
         let thread = spawn("ackord-http", move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
                 let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-                let routes = Router::new().route("/metrics", get(metrics)).with_state(mailbox);
+                let routes =
+                    Router::new().route("/metrics", get(metrics)).with_state(mailbox).merge(crate::console::routes());
                 runtime.spawn(axum::serve(listener, routes).into_future());
                 Ok(runtime)
             });
