@@ -36,7 +36,6 @@ mod error;
 mod link;
 mod message;
 pub mod outbox;
-mod pem;
 mod publisher;
 mod request;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
@@ -44,6 +43,7 @@ mod sql;
 pub mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod tls;
 mod topology;
 
 #[cfg(feature = "broker")]

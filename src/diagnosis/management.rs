@@ -58,6 +58,9 @@ impl Management {
             "" => format!("{}:{}", broker.authority.userinfo.username, broker.authority.userinfo.password).into(),
             user => percent_decode_str(&format!("{user}:{}", base.password().unwrap_or_default())).collect(),
         };
+        if base.scheme() == "https" {
+            crate::tls::choose_provider();
+        }
         let agent = Agent::config_builder()
             .timeout_global(Some(TIMEOUT))
             .http_status_as_error(false)
@@ -109,7 +112,7 @@ impl Management {
 fn authorities(url: &Url) -> Result<Vec<Certificate<'static>>, Error> {
     let system = rustls_native_certs::load_native_certs().certs;
     let mut all: Vec<_> = system.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
-    for item in ureq::tls::parse_pem(crate::pem::read(url, "cacertfile")?.unwrap_or_default().as_bytes()) {
+    for item in ureq::tls::parse_pem(crate::tls::read(url, "cacertfile")?.unwrap_or_default().as_bytes()) {
         let item = item.map_err(|error| Error::Config(format!("the cacertfile is not PEM: {error}")))?;
         if let PemItem::Certificate(certificate) = item {
             all.push(certificate);

@@ -50,10 +50,13 @@ impl Address {
         let mut uri: AMQPUri = url.as_str().parse().map_err(|_| invalid("has a part that cannot be read"))?;
         uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
 
-        let file = |option| crate::pem::read(&url, option);
-        let (authority, identity) = (file("cacertfile")?, crate::pem::identity(&url)?);
+        let file = |option| crate::tls::read(&url, option);
+        let (authority, identity) = (file("cacertfile")?, crate::tls::identity(&url)?);
         if uri.scheme == AMQPScheme::AMQP && (authority.is_some() || identity.is_some()) {
             return Err(invalid("names certificates without amqps://"));
+        }
+        if uri.scheme == AMQPScheme::AMQPS {
+            crate::tls::choose_provider();
         }
         let identity = identity.map(|(pem, key)| OwnedIdentity::PKCS8 { pem: pem.into(), key: key.into() });
         let label = format!("{}:{}", uri.authority.host, uri.authority.port);

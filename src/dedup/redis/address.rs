@@ -9,7 +9,7 @@
 use redis::{ClientTlsConfig, TlsCertificates};
 use url::Url;
 
-use crate::{Error, pem};
+use crate::{Error, tls};
 
 const OPTIONS: [&str; 7] = [
     "cacertfile",
@@ -89,12 +89,14 @@ impl Address {
             _ => return Err(invalid("has something other than +sentinel or +cluster after the scheme")),
         };
 
-        let root_cert = pem::read(&first, "cacertfile")?.map(Into::into);
-        let client_tls = pem::identity(&first)?
+        let root_cert = tls::read(&first, "cacertfile")?.map(Into::into);
+        let client_tls = tls::identity(&first)?
             .map(|(pem, key)| ClientTlsConfig { client_cert: pem.into(), client_key: key.into() });
         let certificates =
             (root_cert.is_some() || client_tls.is_some()).then_some(TlsCertificates { client_tls, root_cert });
-        if certificates.is_some() && scheme != "rediss" {
+        if scheme == "rediss" {
+            tls::choose_provider();
+        } else if certificates.is_some() {
             return Err(invalid("names certificates without rediss://"));
         }
         Ok(Self {

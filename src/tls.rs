@@ -1,8 +1,13 @@
-//! Certificate files named in a URL's query, the same way for brokers and for Redis.
+//! TLS as a URL asks for it, the same way for brokers, Redis and the management API.
 
 use url::Url;
 
 use crate::Error;
+
+/// rustls panics if the program links two crypto providers and has chosen neither. The program's own choice stands.
+pub(crate) fn choose_provider() {
+    _ = rustls::crypto::ring::default_provider().install_default();
+}
 
 pub(crate) fn read(url: &Url, option: &str) -> Result<Option<String>, Error> {
     let Some((_, path)) = url.query_pairs().find(|(name, _)| name == option) else { return Ok(None) };
