@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use ackord::sqlx::{PgPool, Pool, SqlitePool, Transaction};
+use ackord::sqlx::{PgPool, Pool, Transaction};
 use ackord::{Bus, Bytes, Delivery, Failure, Message, Sql, SubscribeBuilder, Subscription};
-use ackord_test_servers::{Redis, RedisCluster, redis_cli};
+use ackord_test_servers::{RedisCluster, output_of};
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Notify;
 
+use crate::command::ackord;
+use crate::outbox::expect_queued;
 use crate::rig::{Rig, percentiles, publish, rate};
 
 /// Counts handled messages down to zero.
@@ -36,7 +38,6 @@ struct Backlog<'a> {
     queue: &'a str,
     dedup: String,
     count: usize,
-    size: usize,
     /// How many of the messages reach a successful handler.
     handled: usize,
     dress: fn(usize, Message) -> Message,
@@ -44,19 +45,8 @@ struct Backlog<'a> {
 
 impl<'a> Backlog<'a> {
     fn new(rig: &'a Rig, queue: &'a str, count: usize) -> Self {
-        let (count, redis) = (rig.scaled(count), Redis::shared());
-        redis_cli(redis.port(), &["FLUSHALL"]);
-        let subscription = Subscription::new(queue);
-        Self {
-            rig,
-            subscription,
-            queue,
-            dedup: redis.url(),
-            count,
-            size: 256,
-            handled: count,
-            dress: |_, message| message,
-        }
+        let (count, subscription) = (rig.bodies(count), Subscription::new(queue));
+        Self { rig, subscription, queue, dedup: rig.empty_redis(), count, handled: count, dress: |_, message| message }
     }
 
     /// Fills the queue, then consumes it with 512 handlers unless `handle` says otherwise.
@@ -71,7 +61,7 @@ impl<'a> Backlog<'a> {
             .require(self.subscription.clone())
             .shutdown_grace(Duration::from_millis(20))
             .await?;
-        let body = Bytes::from(vec![b'x'; self.size]);
+        let body = &self.rig.body;
         publish(&bus, (0..self.count).map(|index| (self.dress)(index, Message::to_queue(self.queue, body.clone()))))
             .await?;
         let countdown = Countdown(Arc::new((self.handled.into(), Notify::new())));
@@ -89,11 +79,7 @@ impl<'a> Backlog<'a> {
 }
 
 pub async fn run(rig: &Rig) -> Result<()> {
-    for (size, count) in [(100, 300_000), (4096, 100_000), (1 << 20, 1000)] {
-        let measure =
-            async |queue: &str| Backlog { size, ..Backlog::new(rig, queue, count) }.rate(Countdown::handle).await;
-        rig.row(&format!("consume, redis, {size} bytes"), measure).await?;
-    }
+    rig.row("consume, redis", async |queue| Backlog::new(rig, queue, 300_000).rate(Countdown::handle).await).await?;
     let on_cluster = async |queue: &str| {
         let cluster = RedisCluster::start(0);
         Backlog { dedup: cluster.url(), ..Backlog::new(rig, queue, 100_000) }.rate(Countdown::handle).await
@@ -105,8 +91,7 @@ pub async fn run(rig: &Rig) -> Result<()> {
         };
         rig.row(&format!("consume, {store} marks"), marks).await?;
     }
-    let sqlite = async || SqlitePool::connect(&format!("{}?mode=rwc", rig.database("sqlite"))).await;
-    rig.row("inbox, sqlite", async |queue| inbox(rig, queue, sqlite().await?, 3000).await).await?;
+    rig.row("inbox, sqlite", async |queue| inbox(rig, queue, rig.sqlite().await?, 5000).await).await?;
     let postgres = async || PgPool::connect(&rig.database("postgres")).await;
     rig.row("inbox, postgres", async |queue| inbox(rig, queue, postgres().await?, 10_000).await).await?;
 
@@ -194,14 +179,15 @@ async fn busy(rig: &Rig, queue: &str, is_stuck: bool) -> Result<String> {
 }
 
 async fn requests(rig: &Rig, queue: &str, in_flight: usize) -> Result<String> {
-    let bus = rig.bus().dedup(Redis::shared().url()).await?;
+    let bus = rig.bus().dedup(rig.empty_redis()).await?;
     bus.subscribe(queue).concurrency(512).respond(async |request: Delivery<Bytes>| Ok(request.len())).await?;
     let ask = async |_| {
         let asked = Instant::now();
-        ensure!(bus.request::<usize>(Message::to_queue(queue, vec![0; 256]), Duration::from_secs(10)).await? == 256);
+        let request = Message::to_queue(queue, rig.body.clone());
+        ensure!(bus.request::<usize>(request, Duration::from_secs(10)).await? == rig.body.len());
         Ok(asked.elapsed())
     };
-    let (count, started) = (rig.scaled(if in_flight == 1 { 3000 } else { 100_000 }), Instant::now());
+    let (count, started) = (rig.bodies(if in_flight == 1 { 3000 } else { 100_000 }), Instant::now());
     let times: Vec<_> = stream::iter(0..count).map(ask).buffer_unordered(in_flight).try_collect().await?;
     let result = format!("{}; {}", rate(count, started), percentiles(times));
     Ok(bus.close().await.map(|()| result)?)
@@ -217,18 +203,11 @@ async fn dead_letters(rig: &Rig, queue: &str) -> Result<String> {
     while bus.queue(&format!("{queue}.dead")).await?.is_none_or(|dead| (dead.messages as usize) < backlog.count) {}
     bus.close().await?;
 
-    let bus = rig.bus().await?;
-    for (what, replays) in [("read", false), ("replayed", true)] {
-        let (mut letters, mut count, started) = (bus.dead_letters(queue).await?, 0, Instant::now());
-        while let Some(letter) = letters.next().await? {
-            count += 1;
-            if replays {
-                letters.replay(letter).await?;
-            }
-        }
-        letters.close().await?;
-        ensure!(count == backlog.count, "{count} of {} letters were {what}", backlog.count);
-        rates.push(format!("{what} {}", rate(count, started).trim()));
+    for verb in ["list", "replay"] {
+        let started = Instant::now();
+        let output = output_of(&mut ackord(rig, &["dead", verb, "--json", "--queue", queue]));
+        rates.push(format!("`dead {verb}` {}", rate(backlog.count, started).trim()));
+        ensure!(verb != "list" || output.lines().count() == backlog.count, "not every letter was listed");
     }
-    Ok(rates.join("; "))
+    expect_queued(&rig.bus().await?, queue, backlog.count).await.map(|()| rates.join("; "))
 }

@@ -1,9 +1,13 @@
 //! Times each of the library's paths on real servers, which it starts: `cargo bench --bench paths -- [WORD…]`
-//! runs the rows whose names contain every word. `ACKORD_SCALE=10` multiplies the number of messages.
+//! runs the rows whose names contain one of the words. docs/performance.md lists the `BENCH_` variables.
 
+mod command;
 mod consuming;
+mod distance;
+mod floors;
 mod outbox;
 mod rig;
+mod servers;
 
 use rig::Rig;
 
@@ -12,7 +16,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let rig = Rig::new(std::env::args().skip(1).filter(|word| !word.starts_with("--")).collect())?;
+    let rig = Rig::new()?;
+    floors::run(&rig).await?;
     outbox::run(&rig).await?;
-    consuming::run(&rig).await
+    consuming::run(&rig).await?;
+    command::run(&rig).await
 }

@@ -5,13 +5,11 @@ use std::time::{Duration, Instant};
 
 use ackord::sqlx::{PgPool, Pool, SqlitePool};
 use ackord::{Bus, Bytes, Delivery, Message, Sql, Subscription};
-use ackord_test_servers::{Redis, free_port};
+use ackord_test_servers::free_port;
 use anyhow::{Result, ensure};
 use tokio::time::sleep;
 
 use crate::rig::{Rig, memory_mib, percentiles, publish, rate};
-
-const BODY: &[u8] = &[b'x'; 256];
 
 pub async fn run(rig: &Rig) -> Result<()> {
     for store in ["sqlite", "postgres"] {
@@ -31,8 +29,8 @@ pub async fn run(rig: &Rig) -> Result<()> {
 
 async fn direct(rig: &Rig, queue: &str, store: &str) -> Result<String> {
     let bus = rig.bus().outbox(rig.database(store)).require(Subscription::new(queue)).await?;
-    let (count, started) = (rig.scaled(300_000), Instant::now());
-    publish(&bus, (0..count).map(|_| Message::to_queue(queue, BODY))).await?;
+    let (count, started) = (rig.bodies(300_000), Instant::now());
+    publish(&bus, (0..count).map(|_| Message::to_queue(queue, rig.body.clone()))).await?;
     let result = rate(count, started);
     expect_queued(&bus, queue, count).await.map(|()| result)
 }
@@ -45,8 +43,8 @@ async fn fill(url: &str, messages: impl Iterator<Item = Message>) -> Result<()> 
 }
 
 async fn drain(rig: &Rig, queue: &str, store: &str, keys: usize) -> Result<String> {
-    let (url, count, filling) = (rig.database(store), rig.scaled(1_000_000), Instant::now());
-    let message = |index| match Message::to_queue(queue, BODY) {
+    let (url, count, filling) = (rig.database(store), rig.bodies(1_000_000), Instant::now());
+    let message = |index| match Message::to_queue(queue, rig.body.clone()) {
         message if keys > 0 => message.with_ordering_key(format!("order-{}", index % keys)),
         message => message,
     };
@@ -67,8 +65,9 @@ async fn drain(rig: &Rig, queue: &str, store: &str, keys: usize) -> Result<Strin
 }
 
 async fn scheduled(rig: &Rig, queue: &str, store: &str) -> Result<String> {
-    let (url, count) = (rig.database(store), rig.scaled(200_000));
-    fill(&url, (0..count).map(|_| Message::to_queue(queue, BODY).with_delay(Duration::from_millis(1)))).await?;
+    let (url, count) = (rig.database(store), rig.bodies(200_000));
+    fill(&url, (0..count).map(|_| Message::to_queue(queue, rig.body.clone()).with_delay(Duration::from_millis(1))))
+        .await?;
     let started = Instant::now();
     let bus = rig.bus().outbox(url).require(Subscription::new(queue)).await?;
     until_empty(&bus).await?;
@@ -89,7 +88,7 @@ async fn until_empty(bus: &Bus) -> Result<Vec<u64>> {
     }
 }
 
-async fn expect_queued(bus: &Bus, queue: &str, count: usize) -> Result<()> {
+pub async fn expect_queued(bus: &Bus, queue: &str, count: usize) -> Result<()> {
     let queued = bus.queue(queue).await?.map_or(0, |queue| queue.messages as usize);
     ensure!(queued == count, "the queue holds {queued} of {count} messages");
     Ok(bus.close().await?)
@@ -97,7 +96,8 @@ async fn expect_queued(bus: &Bus, queue: &str, count: usize) -> Result<()> {
 
 async fn commit_to_handler(rig: &Rig, queue: &str, store: &str, not_due: usize) -> Result<String> {
     let url = rig.database(store);
-    fill(&url, (0..not_due).map(|_| Message::to_queue(queue, BODY).with_delay(Duration::from_secs(3600)))).await?;
+    fill(&url, (0..not_due).map(|_| Message::to_queue(queue, vec![0; 256]).with_delay(Duration::from_secs(3600))))
+        .await?;
     match store {
         "sqlite" => {
             let options: ackord::sqlx::sqlite::SqliteConnectOptions = url.parse()?;
@@ -109,8 +109,8 @@ async fn commit_to_handler(rig: &Rig, queue: &str, store: &str, not_due: usize) 
 
 /// 1,000 transactions a second, timed from just before the commit to the start of the handler.
 async fn time_commits<D: Sql>(rig: &Rig, queue: &str, pool: Pool<D>, writers: u32) -> Result<String> {
-    let bus = rig.bus().outbox(pool.clone()).dedup(Redis::shared().url()).await?;
-    let count = rig.scaled(8000);
+    let bus = rig.bus().outbox(pool.clone()).dedup(rig.empty_redis()).await?;
+    let count = rig.bodies(8000);
     let times = Arc::new(Mutex::new((vec![Instant::now(); count], Vec::new())));
     let noted = times.clone();
     let handler = async move |order: Delivery<Bytes>| {
@@ -124,7 +124,8 @@ async fn time_commits<D: Sql>(rig: &Rig, queue: &str, pool: Pool<D>, writers: u3
         for index in (writer as usize..count).step_by(writers as usize) {
             tokio::time::sleep_until((started + Duration::from_millis(index as u64)).into()).await;
             let mut transaction = pool.begin().await?;
-            bus.publish_in(&mut transaction, Message::to_queue(queue, BODY).with_id(index.to_string())).await?;
+            bus.publish_in(&mut transaction, Message::to_queue(queue, rig.body.clone()).with_id(index.to_string()))
+                .await?;
             times.lock().unwrap().0[index] = Instant::now();
             transaction.commit().await?;
         }

@@ -1,40 +1,64 @@
 //! The servers, and choosing and printing rows.
 
-use std::process::Command;
+use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use ackord::{Bus, BusBuilder, Message, Receipt};
-use ackord_test_servers::{Daemon, Postgres, free_port};
+use ackord::sqlx::SqlitePool;
+use ackord::sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode};
+use ackord::{Bus, BusBuilder, Bytes, Message, Receipt};
+use ackord_test_servers::{Daemon, Postgres, Redis, redis_cli};
 use anyhow::Result;
 use tempfile::TempDir;
 
+use crate::distance::behind;
+use crate::servers::{is_wanted, start_broker};
+
+/// At the usual scale, a row moves no more than this.
+const ROW_BYTES: usize = 400 << 20;
+
 pub struct Rig {
-    words: Vec<String>,
+    pub body: Bytes,
+    pub broker: String,
     scale: f64,
-    port: u16,
+    redis: (Redis, u16),
     folder: TempDir,
     _broker: Daemon,
 }
 
+fn setting<T: FromStr<Err: Into<anyhow::Error>>>(name: &str, default: T) -> Result<T> {
+    std::env::var(name).map_or(Ok(default), |value| value.parse().map_err(Into::into))
+}
+
 impl Rig {
-    pub fn new(words: Vec<String>) -> Result<Self> {
+    pub fn new() -> Result<Self> {
         ackord::telemetry::Exporter::install()?;
-        let port = free_port();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_ackord"));
-        let mut broker =
-            Daemon::start(command.args(["broker", "--http", "127.0.0.1:0", "--amqp", &format!("127.0.0.1:{port}")]));
-        broker.await_output("listening");
-        let scale = std::env::var("ACKORD_SCALE").map_or(Ok(1.0), |scale| scale.parse())?;
-        Ok(Self { words, scale, port, folder: TempDir::new()?, _broker: broker })
+        let round_trip = Duration::from_millis(setting("BENCH_ROUND_TRIP_MS", 0)?);
+        let ((broker, port), redis) = (start_broker(&[]), Redis::start_with(&["--appendonly", "no"]));
+        let redis_port = behind(redis.port(), round_trip)?;
+        Ok(Self {
+            body: std::iter::repeat_with(|| fastrand::alphanumeric() as u8)
+                .take(setting("BENCH_BYTES", 256)?)
+                .collect(),
+            broker: format!("amqp://127.0.0.1:{}/%2f", behind(port, round_trip)?),
+            scale: setting("BENCH_SCALE", 1.0)?,
+            redis: (redis, redis_port),
+            folder: TempDir::new()?,
+            _broker: broker,
+        })
     }
 
     pub fn scaled(&self, count: usize) -> usize {
-        (count as f64 * self.scale) as usize
+        ((count as f64 * self.scale) as usize).max(1)
+    }
+
+    /// Like `scaled`, and fewer when bodies are large.
+    pub fn bodies(&self, count: usize) -> usize {
+        self.scaled(count.min(ROW_BYTES / self.body.len()))
     }
 
     /// Runs one row if it is wanted, on a queue of its own.
     pub async fn row(&self, name: &str, measure: impl AsyncFnOnce(&str) -> Result<String>) -> Result<()> {
-        if self.words.iter().all(|word| name.contains(word)) {
+        if is_wanted(name) {
             let queue = format!("bench-{:08x}", fastrand::u32(..));
             println!("{name:44}{}", measure(&queue).await?);
             self.bus().await?.delete_queue(&queue).await?;
@@ -43,7 +67,18 @@ impl Rig {
     }
 
     pub fn bus(&self) -> BusBuilder {
-        Bus::connect(format!("amqp://127.0.0.1:{}", self.port))
+        Bus::connect(&self.broker)
+    }
+
+    /// The URL of Redis, which it empties.
+    pub fn empty_redis(&self) -> String {
+        redis_cli(self.redis.0.port(), &["FLUSHALL"]);
+        format!("redis://127.0.0.1:{}", self.redis.1)
+    }
+
+    pub async fn sqlite(&self) -> Result<SqlitePool> {
+        let options = self.database("sqlite").parse::<SqliteConnectOptions>()?;
+        Ok(SqlitePool::connect_with(options.create_if_missing(true).journal_mode(SqliteJournalMode::Wal)).await?)
     }
 
     /// The URL of a new, empty database.
