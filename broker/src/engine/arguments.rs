@@ -48,6 +48,7 @@ const QUORUM: [&str; 15] = [
 ];
 const STREAM: [&str; 3] = ["x-max-age", "x-stream-max-segment-size-bytes", "x-initial-cluster-size"];
 const STREAM_CONSUMER_ARGUMENTS: [&str; 3] = ["x-stream-offset", "x-stream-filter", "x-stream-match-unfiltered"];
+const OVERFLOWS: [&str; 3] = ["drop-head", "reject-publish", "reject-publish-dlx"];
 const LOCATORS: [&str; 5] = ["client-local", "balanced", "random", "least-leaders", "min-masters"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -152,49 +153,66 @@ impl<'a> Arguments<'a> {
         Err(Code::PreconditionFailed.because(reason))
     }
 
-    fn typed<T>(&self, name: &str, kind: &str, read: fn(Value<'a>) -> Option<T>) -> Result<Option<T>, Refusal> {
-        let mistyped = |field: Field| self.invalid(name, format!("expected {kind}, got {}", field.type_name()));
+    fn typed<T>(&self, name: &str, read: fn(Value<'a>) -> Option<T>) -> Result<Option<T>, Refusal> {
+        let mistyped = |field: Field| self.invalid(name, format!("{{unacceptable_type,{}}}", field.type_name()));
         self.field(name).map(|field| read(field.value).ok_or_else(|| mistyped(field))).transpose()
     }
 
+    fn integer(&self, name: &str) -> Result<Option<i64>, Refusal> {
+        let mistyped = |field: Field| self.invalid(name, format!("\"expected integer, got {}\"", field.type_name()));
+        self.field(name).map(|field| field.value.integer().ok_or_else(|| mistyped(field))).transpose()
+    }
+
     fn number(&self, name: &str, least: u64, most: u64) -> Result<Option<u64>, Refusal> {
+        let too_large = if name == "x-max-priority" { "max_value_exceeded" } else { "value_too_large" };
         let check = |integer: i64| match u64::try_from(integer) {
             Err(_) => Err(self.invalid(name, format!("{{value_negative,{integer}}}"))),
             Ok(number) if number < least => Err(self.invalid(name, format!("{{value_zero,{number}}}"))),
-            Ok(number) if number > most => Err(self.invalid(name, format!("{{value_too_large,{number}}}"))),
+            Ok(number) if number > most => Err(self.invalid(name, format!("{{{too_large},{number}}}"))),
             Ok(number) => Ok(number),
         };
-        self.typed(name, "integer", Value::integer)?.map(check).transpose()
+        self.integer(name)?.map(check).transpose()
     }
 
     /// A string that can be an exchange's name or a routing key.
-    pub fn text(&self, name: &str) -> Result<Option<&'a [u8]>, Refusal> {
-        self.typed(name, "a string of up to 255 bytes", |value| value.text().filter(|text| text.len() <= 255))
+    fn text(&self, name: &str) -> Result<Option<&'a [u8]>, Refusal> {
+        match self.typed(name, Value::text)? {
+            Some(text) if text.len() > 255 => Err(self.invalid(name, "longer than 255 bytes")),
+            text => Ok(text),
+        }
     }
 
-    /// The position of the value among `choices`.
-    fn choice(&self, name: &str, what: &str, choices: &[&str]) -> Result<Option<usize>, Refusal> {
+    pub fn exchange_name(&self, name: &str) -> Result<Option<&'a [u8]>, Refusal> {
+        let Some(field) = self.field(name).filter(|field| field.value.text().is_none()) else { return self.text(name) };
+        let reason = format!("invalid type '{}' for arg '{name}' in {}", field.type_name(), self.resource);
+        Err(Code::PreconditionFailed.because(reason))
+    }
+
+    /// The position of the value among `choices`. Any other is refused as `problem`, with the value in place of `{}`.
+    fn choice(&self, name: &str, choices: &[&str], problem: &str) -> Result<Option<usize>, Refusal> {
         let choose = |text: &[u8]| {
-            let unsupported = || self.invalid(name, format!("unsupported {what} {}", quoted(Value::Text(text))));
+            let unsupported = || self.invalid(name, problem.replace("{}", &quoted(Value::Text(text))));
             choices.iter().position(|choice| choice.as_bytes() == text).ok_or_else(unsupported)
         };
         self.text(name)?.map(choose).transpose()
     }
 
     fn is_quorum(&self) -> Result<bool, Refusal> {
-        Ok(self.choice("x-queue-type", "queue type", &["classic", "quorum"])? == Some(1))
+        Ok(self.choice("x-queue-type", &["classic", "quorum"], "\"unsupported queue type {}\"")? == Some(1))
     }
 
     pub fn consumer_priority(&self, quorum: bool) -> Result<i64, Refusal> {
         self.refuse_foreign(STREAM_CONSUMER_ARGUMENTS, quorum)?;
-        Ok(self.typed("x-priority", "integer", Value::integer)?.unwrap_or(0))
+        Ok(self.integer("x-priority")?.unwrap_or(0))
     }
 
     /// Checks the arguments that only tell RabbitMQ where and how to store a queue.
     fn check_placement(&self) -> Result<(), Refusal> {
-        self.choice("x-queue-mode", "queue mode", &["default", "lazy"])?;
-        self.choice("x-queue-leader-locator", "locator", &LOCATORS)?;
-        self.number("x-queue-version", 1, 2)?;
+        self.choice("x-queue-mode", &["default", "lazy"], "\"unsupported queue mode {}\"")?;
+        self.choice("x-queue-leader-locator", &LOCATORS, "invalid_queue_locator_arg")?;
+        if let Some(version @ (0 | 3..)) = self.number("x-queue-version", 0, u64::MAX)? {
+            return Err(self.invalid("x-queue-version", format!("\"unsupported queue version '{version}'\"")));
+        }
         self.number("x-quorum-initial-group-size", 1, u64::MAX)?;
         self.number("x-max-in-memory-length", 0, u64::MAX)?;
         self.number("x-max-in-memory-bytes", 0, u64::MAX).map(drop)
@@ -205,14 +223,14 @@ impl<'a> Arguments<'a> {
         let known = arguments_of(!quorum).iter().chain(&STREAM).copied();
         self.refuse_foreign(known.filter(|name| !arguments_of(quorum).contains(name)), quorum)?;
         self.check_placement()?;
-        let overflow =
-            match self.choice("x-overflow", "mode", &["drop-head", "reject-publish", "reject-publish-dlx"])? {
-                Some(1) => Overflow::RejectPublish,
-                Some(2) if !quorum => Overflow::RejectPublishDeadLetter,
-                _ => Overflow::DropHead,
-            };
-        let strategy = self.choice("x-dead-letter-strategy", "strategy", &["at-most-once", "at-least-once"])?;
-        let (exchange, key) = (self.text("x-dead-letter-exchange")?, self.text("x-dead-letter-routing-key")?);
+        let overflow = match self.choice("x-overflow", &OVERFLOWS, "invalid_overflow")? {
+            Some(1) => Overflow::RejectPublish,
+            Some(2) if !quorum => Overflow::RejectPublishDeadLetter,
+            _ => Overflow::DropHead,
+        };
+        let strategy =
+            self.choice("x-dead-letter-strategy", &["at-most-once", "at-least-once"], "invalid_dlx_strategy")?;
+        let (exchange, key) = (self.exchange_name("x-dead-letter-exchange")?, self.text("x-dead-letter-routing-key")?);
         if key.is_some() && exchange.is_none() {
             return Err(self.invalid("x-dead-letter-routing-key", "routing_key_but_no_dlx_defined"));
         }
@@ -229,7 +247,7 @@ impl<'a> Arguments<'a> {
             dead_letter_key: key.map(Box::from),
             at_least_once: strategy == Some(1) && overflow == Overflow::RejectPublish && exchange.is_some(),
             max_priority: self.number("x-max-priority", 0, 255)?.map_or(0, |most| most.max(1) as u8),
-            single_active_consumer: self.typed("x-single-active-consumer", "boolean", Value::boolean)? == Some(true),
+            single_active_consumer: self.typed("x-single-active-consumer", Value::boolean)? == Some(true),
             delivery_limit: unchecked("x-delivery-limit").unwrap_or(quorum.then_some(DEFAULT_DELIVERY_LIMIT)),
             consumer_timeout: unchecked("x-consumer-timeout").flatten(),
         })

@@ -1,5 +1,7 @@
 //! Consumers: their making and cancelling, prefetch, priority, and the single active one.
 
+use std::cmp::Reverse;
+
 use amq_protocol::protocol::{AMQPClass, basic};
 
 use super::arguments::Arguments;
@@ -25,6 +27,8 @@ pub struct Consumer {
     pub parked: bool,
     /// It is the single active one, and gives way to one of higher priority once its deliveries are settled.
     yielding: bool,
+    /// Higher than that of every earlier consumer of its queue.
+    serial: u64,
 }
 
 impl Engine {
@@ -84,6 +88,7 @@ impl Engine {
             prefetch => prefetch,
         };
         let consumer = self.consumers.insert(Consumer {
+            serial: queue.consumers_made,
             channel: key,
             queue: queue_key,
             tag: tag.into(),
@@ -97,6 +102,7 @@ impl Engine {
         });
         self.channels[key].consumers.insert(tag.into(), consumer);
         let queue = &mut self.queues[queue_key];
+        queue.consumers_made += 1;
         if queue.settings.single_active_consumer && !queue.consumers.is_empty() {
             self.join_waiting(consumer);
             self.review_active(queue_key);
@@ -112,12 +118,16 @@ impl Engine {
         self.wake(self.consumers[key].queue);
     }
 
-    /// Puts a consumer behind the single active one, and behind all others of its priority or higher.
+    /// Puts a consumer in line behind the single active one: by priority, in a quorum queue then by prefetch, and
+    /// then by age.
     fn join_waiting(&mut self, key: ConsumerKey) {
-        let Consumer { queue, priority, .. } = self.consumers[key];
-        let consumers = &mut self.queues[queue].consumers;
-        let ahead = consumers[1..].partition_point(|&other| self.consumers[other].priority >= priority);
-        consumers.insert(1 + ahead, key);
+        let queue = &mut self.queues[self.consumers[key].queue];
+        let claim = |key: ConsumerKey| {
+            let Consumer { priority, prefetch, serial, .. } = self.consumers[key];
+            (priority, queue.settings.quorum.then_some(prefetch), Reverse(serial))
+        };
+        let ahead = queue.consumers[1..].partition_point(|&other| claim(other) > claim(key));
+        queue.consumers.insert(1 + ahead, key);
     }
 
     /// In a quorum queue, the single active consumer gets no more once it is outranked, and then gives way.

@@ -107,7 +107,7 @@ impl Engine {
         if name.starts_with("amq.") {
             return Err(Code::AccessRefused.because(format!("exchange name '{name}' contains reserved prefix 'amq.*'")));
         }
-        received.text(ALTERNATE)?;
+        received.exchange_name(ALTERNATE)?;
         let definition = ExchangeDefinition { kind, auto_delete, internal, arguments };
         if durable {
             self.define_exchange(host, name, &definition);

@@ -14,7 +14,7 @@ use crate::wire::frame::PROTOCOL_HEADER;
 /// What clients of AMQP 0-9 send. They differ from 0-9-1 in nothing that is served here.
 const OLDER_HEADER: &[u8; 8] = b"AMQP\x01\x01\0\x09";
 const START_OK: Culprit = (10, 11);
-const SMALLEST_FRAME: u32 = 4096;
+const SMALLEST_FRAME: u32 = 8192;
 const CAPABILITIES: [&str; 9] = [
     "publisher_confirms",
     "exchange_exchange_bindings",

@@ -13,6 +13,8 @@ const PUBLISH: Culprit = (60, 40);
 const ACK: Culprit = (60, 80);
 const QOS: Culprit = (60, 10);
 const NO_METHOD: Culprit = (0, 0);
+/// How many bodies of the largest size a connection may be sending at once.
+const UNFINISHED_MESSAGES: usize = 16;
 
 /// A publish whose frames are still arriving.
 pub struct Incoming {
@@ -188,6 +190,7 @@ impl Engine {
                 let (size, properties) =
                     frame::parse_content_header(frame.payload).map_err(|error| Code::UnexpectedFrame.because(error))?;
                 self.check_body_size(size)?;
+                self.check_unfinished(channel, size as usize)?;
                 incoming.body = std::mem::take(&mut self.scratch.body);
                 header.insert((size as usize, properties.into()))
             }
@@ -211,6 +214,19 @@ impl Engine {
             self.scratch.body = incoming.body;
         }
         result
+    }
+
+    /// A body that has begun is read to its end even during an alarm, so a connection may begin only so many.
+    /// Small ones are bounded by the number of channels.
+    fn check_unfinished(&self, channel: ChannelKey, size: usize) -> Result<(), Refusal> {
+        let most = UNFINISHED_MESSAGES * self.config.max_message_bytes as usize;
+        let channels = self.connections[self.channels[channel].connection].channels.values();
+        let sizes = channels.filter_map(|&other| Some(self.channels[other].incoming.as_ref()?.header.as_ref()?.0));
+        if size > self.config.max_frame_bytes as usize && size + sizes.sum::<usize>() > most {
+            let reason = format!("the connection's unfinished messages are larger than {most} bytes in all");
+            return Err(Code::PreconditionFailed.because(reason));
+        }
+        Ok(())
     }
 
     fn on_method(&mut self, key: ConnectionKey, number: u16, method: AMQPClass) {

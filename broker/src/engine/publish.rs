@@ -3,6 +3,7 @@
 use std::num::NonZeroU64;
 
 use super::arguments::{LONGEST_TTL, Overflow};
+use super::dead_letter::Reason;
 use super::notes::Notes;
 use super::refusal::{Code, Refusal};
 use super::route::Route;
@@ -11,6 +12,9 @@ use crate::store::{Message, Target};
 use crate::wire::method::{Envelope, Publish};
 use crate::wire::properties::Properties;
 use crate::wire::table::{TOO_DEEP, Table, Value};
+
+/// Full queues that dead-letter into each other would otherwise pass a message along every path between them.
+const MOST_SPILLS: u8 = 32;
 
 /// What queues need to know of a message.
 #[derive(Clone, Copy)]
@@ -168,7 +172,7 @@ impl Engine {
     }
 
     /// Stores a message once for all the queues that have room for it.
-    /// A quorum queue always has room for a dead letter. One that is refused is not dead-lettered in turn, which bounds the recursion.
+    /// A quorum queue always has room for a dead letter.
     pub(super) fn enqueue(
         &mut self,
         message: &Message<'_>,
@@ -197,11 +201,19 @@ impl Engine {
         }
         targets.clear();
         self.scratch.targets = targets;
-        for &key in refusing.iter().filter(|_| fresh) {
-            if self.queues[key].settings.overflow == Overflow::RejectPublishDeadLetter {
-                self.dead_letter(key, message, super::dead_letter::Reason::MaxLength);
-            }
-        }
+        refusing.iter().for_each(|&key| self.spill(key, message));
         Receipt { accepted: refusing.is_empty(), durable: persistent && stored }
+    }
+
+    /// Dead-letters a message that a queue has refused, if the queue says so. The next queue may do the same.
+    fn spill(&mut self, key: QueueKey, message: &Message<'_>) {
+        let earlier = self.scratch.spills;
+        if self.queues[key].settings.overflow == Overflow::RejectPublishDeadLetter && earlier < MOST_SPILLS {
+            self.scratch.spills += 1;
+            self.dead_letter(key, message, Reason::MaxLength);
+        }
+        if earlier == 0 {
+            self.scratch.spills = 0;
+        }
     }
 }

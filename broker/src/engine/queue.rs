@@ -37,6 +37,7 @@ pub struct Queue {
     pub limbo: Option<LaneId>,
     /// With a single active consumer, that one is first, and the others follow in the order in which they take over.
     pub consumers: Vec<ConsumerKey>,
+    pub consumers_made: u64,
     /// The consumers that may have room, in the order in which they are offered messages.
     pub rotation: VecDeque<ConsumerKey>,
     pub bindings: HashSet<Arc<Binding>>,
@@ -168,9 +169,12 @@ impl Engine {
     }
 
     pub(super) fn find_queue(&self, channel: ChannelKey, name: &str) -> Result<QueueKey, Refusal> {
-        let (name, host) = (self.expand_queue_name(channel, name)?, self.channels[channel].host);
-        let missing = || Code::NotFound.because(format!("no {}", self.describe("queue", name, host)));
-        self.look_up_queue(channel, name)?.ok_or_else(missing)
+        let name = self.expand_queue_name(channel, name)?;
+        self.look_up_queue(channel, name)?.ok_or_else(|| self.missing_queue(channel, name))
+    }
+
+    fn missing_queue(&self, channel: ChannelKey, name: &str) -> Refusal {
+        Code::NotFound.because(format!("no {}", self.describe("queue", name, self.channels[channel].host)))
     }
 
     fn locked(&self, key: QueueKey) -> Refusal {
@@ -195,17 +199,19 @@ impl Engine {
 
     pub(super) fn declare_queue(&mut self, channel: ChannelKey, declare: &queue::Declare) -> Result<(), Refusal> {
         let name = declare.queue.as_str();
-        let (queue, message_count, consumer_count) = if name == REPLY_QUEUE
-            || self.reply_channels.contains_key(name.as_bytes())
-        {
-            (declare.queue.clone(), 0, 1)
-        } else {
-            let key =
-                if declare.passive { self.find_queue(channel, name)? } else { self.ensure_queue(channel, declare)? };
-            self.note_use(key);
-            let queue = &self.queues[key];
-            ((*queue.name).into(), queue.message_count(&self.store), queue.consumers.len() as u32)
-        };
+        let (queue, message_count, consumer_count) =
+            if name == REPLY_QUEUE || self.reply_channels.contains_key(name.as_bytes()) {
+                (declare.queue.clone(), 0, 1)
+            } else {
+                let key = match declare.passive || name.starts_with(REPLY_QUEUE) {
+                    true if name.is_empty() => return Err(self.missing_queue(channel, name)),
+                    true => self.find_queue(channel, name)?,
+                    false => self.ensure_queue(channel, declare)?,
+                };
+                self.note_use(key);
+                let queue = &self.queues[key];
+                ((*queue.name).into(), queue.message_count(&self.store), queue.consumers.len() as u32)
+            };
         self.channels[channel].last_queue = Some(queue.as_str().into());
         let ok = queue::AMQPMethod::DeclareOk(queue::DeclareOk { queue, message_count, consumer_count });
         self.reply_when_durable(channel, declare.nowait, AMQPClass::Queue(ok));

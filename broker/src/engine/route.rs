@@ -25,6 +25,8 @@ pub struct Scratch {
     pub route: Route,
     pub targets: Vec<Target>,
     pub body: Vec<u8>,
+    /// How many times the message in hand has been dead-lettered by queues that refused it.
+    pub spills: u8,
     found: Vec<Destination>,
     /// Counts walks, so that an exchange can tell that this one has passed it.
     walk: u64,
