@@ -66,6 +66,7 @@ export function connectionPage(name) {
     columns(card("Connection", details), card("Client", client)),
     wholeList({
       noun: "channels",
+      title: "Channels",
       load: () => get(`${resource}/channels`),
       repeats: true,
       columns: channelColumns,

@@ -57,6 +57,7 @@ export function exchangeBindings(exchange) {
 function bindingList(load, add) {
   return wholeList({
     noun: "bindings",
+    title: "Bindings",
     load,
     actions: [button("Add binding", add)],
     identify: (binding) => [
@@ -67,7 +68,7 @@ function bindingList(load, add) {
       binding.properties_key,
     ],
     columns: [
-      { title: "Binding from", kind: "name", cell: ({ vhost, source }) => exchangeLink({ vhost, name: source }) },
+      { title: "From", kind: "name", cell: ({ vhost, source }) => exchangeLink({ vhost, name: source }) },
       { title: "Routing key", cell: ({ routing_key }) => h("code", {}, routing_key) },
       { title: "Arguments", cell: (binding) => fieldChips(binding.arguments) },
       { title: "To", kind: "name", cell: destinationOf },

@@ -87,9 +87,11 @@ function reading({ label, tone }, value) {
  */
 function curve({ tone, points }, x, y) {
   if (points.length === 0) return undefined;
-  const line = `M${points.map((point) => `${x(point)} ${y(point)}`).join("L")}h0`;
+  const line = `M${points.map((point) => `${x(point)} ${y(point)}`).join("L")}`;
+  const newest = points[points.length - 1];
+  const dot = svg("path", { class: "dot", d: `M${x(newest)} ${y(newest)}h0` });
   const area = svg("path", { class: "area", d: `${line}V${SIDE}H${x(points[0])}z` });
-  return svg("g", { class: tone }, area, svg("path", { class: "line", d: line }));
+  return svg("g", { class: tone }, area, svg("path", { class: "line", d: line }), dot);
 }
 
 /**

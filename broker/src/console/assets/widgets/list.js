@@ -20,6 +20,7 @@ const PAGE_SIZE = 50;
  * @template Item
  * @typedef {object} List
  * @property {string} noun what is listed, in the plural
+ * @property {string} [title] for a list that is one of several things on its page
  * @property {Column<Item>[]} columns
  * @property {(item: Item) => string[]} identify
  */
@@ -98,7 +99,7 @@ export function wholeList({ load, repeats = false, actions = [], ...list }) {
  * @param {() => void} onChange
  * @param {Child[]} [actions]
  */
-function frame({ noun, columns, identify }, view, onChange, actions = []) {
+function frame({ noun, title, columns, identify }, view, onChange, actions = []) {
   /** @param {Partial<View>} changes */
   function change(changes) {
     Object.assign(view, { page: 1 }, changes);
@@ -129,6 +130,6 @@ function frame({ noun, columns, identify }, view, onChange, actions = []) {
     const choose = (sort, reverse) => change({ sort, reverse });
     update(rows, items.length > 0 ? table(columns, items, identify, { ...view, choose }) : empty);
   }
-  const header = h("header", {}, filter, pager, ...actions);
+  const header = h("header", {}, title && h("h2", {}, title), filter, pager, ...actions);
   return { element: h("section", { class: "card", "aria-label": noun }, header, rows), show };
 }
