@@ -39,7 +39,6 @@ export interface BrokerNode {
   mem_used: number;
   mem_limit: number;
   disk_free: number;
-  disk_free_limit: number;
 }
 
 export interface Named {

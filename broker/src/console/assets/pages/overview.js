@@ -74,5 +74,5 @@ function tiles({ object_totals, queue_totals }) {
 
 /** @param {BrokerNode} node */
 function resourceTiles(node) {
-  return [tile(`Memory, of ${bytes(node.mem_limit)}`, bytes(node.mem_used)), tile("Disk free", bytes(node.disk_free))];
+  return [tile(`Buffers, of ${bytes(node.mem_limit)}`, bytes(node.mem_used)), tile("Disk free", bytes(node.disk_free))];
 }

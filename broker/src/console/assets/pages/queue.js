@@ -17,7 +17,7 @@ import { badge, card, chips, columns, heading, nothing } from "../widgets/panel.
 import { peekCard } from "../widgets/peek.js";
 import { publish } from "../widgets/publish.js";
 import { table } from "../widgets/table.js";
-import { HISTORY, trafficCharts } from "../widgets/traffic.js";
+import { trafficCharts } from "../widgets/traffic.js";
 import { connectionLink } from "./connections.js";
 
 /** @type {Column<Consumer>[]} */
@@ -48,7 +48,7 @@ export function queuePage(vhost, name) {
 
   poll(async () => {
     /** @type {Queue} */
-    const state = await get(queuePath(queue), HISTORY);
+    const state = await get(queuePath(queue));
     charts.show(state, state.message_stats);
     update(declaration, settings(state));
     update(consumers, consumerTable(state.consumer_details));

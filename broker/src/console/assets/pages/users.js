@@ -76,11 +76,23 @@ function edit(user) {
     async submit({ name, password, repeated, ...ticked }) {
       if (password !== repeated) throw new Error("The two passwords differ.");
       const otherTags = user?.tags.filter((tag) => !Object.hasOwn(ROLES, tag)) ?? [];
-      const body = { tags: [...Object.keys(ticked), ...otherTags].join(","), password: password || undefined };
+      const body = {
+        tags: [...Object.keys(ticked), ...otherTags].join(","),
+        ...(user && !password ? await presentHash(user) : { password }),
+      };
       await (user ? request("PUT", path`users/${user.name}`, body) : create(path`users/${name}`, body));
       return user ? `Saved ${user.name}.` : `Created the user ${name}. It needs permissions to use a virtual host.`;
     },
   });
+}
+
+/**
+ * The API clears a password that is left out, so keeping one means sending its hash back.
+ * @param {User} user
+ */
+async function presentHash({ name }) {
+  const { password_hash, hashing_algorithm } = await get(path`users/${name}`);
+  return { password_hash, hashing_algorithm };
 }
 
 /** @param {User} user */

@@ -1,4 +1,4 @@
-// A line chart over time. The legend gives the newest values, or those under the pointer.
+// A line chart over time. The legend gives the present values, or those under the pointer.
 
 /** @import { Tone } from "./panel.js" */
 
@@ -7,7 +7,7 @@ import { clock, compact } from "../format.js";
 import { card } from "./panel.js";
 
 /** @typedef {{ time: number, value: number }} Point */
-/** @typedef {{ label: string, tone: Tone, points: Point[] }} Series its points are oldest first */
+/** @typedef {{ label: string, tone: Tone, now: number, points: Point[] }} Series its points are oldest first */
 
 /** The side of the square that lines are drawn in. The page stretches it to fit. */
 const SIDE = 1000;
@@ -52,14 +52,16 @@ export function chart(title, format) {
     const timeAt = (/** @type {number} */ fraction) => end - span * (1 - fraction);
     const x = (/** @type {Point} */ { time }) => Math.round(SIDE * (1 - (end - time) / span));
     const y = (/** @type {Point} */ { value }) => Math.round(SIDE * (1 - value / (step * STEPS)));
-    const readTime = timeAt(pointer ?? 1);
-    const marked = pointer === undefined ? undefined : nearest(all, readTime);
+    const marked = pointer === undefined ? undefined : nearest(all, timeAt(pointer));
     const levels = Array.from({ length: STEPS + 1 }, (_, level) => level);
 
     update(scale, ...levels.map((level) => h("span", {}, compact(level * step))));
     update(times, ...[0, 0.5, 1].map((fraction) => h("span", {}, clock(timeAt(fraction)))));
     update(readAt, marked && clock(marked.time));
-    update(legend, ...series.map((one) => reading(one, format(nearest(one.points, readTime)?.value ?? 0))));
+    update(
+      legend,
+      ...series.map((one) => reading(one, format((marked && nearest(one.points, marked.time))?.value ?? one.now))),
+    );
     update(
       plot,
       svg("path", { class: "grid", d: levels.map((level) => `M0 ${(SIDE * level) / STEPS}H${SIDE}`).join("") }),

@@ -35,7 +35,7 @@ export function trafficCharts() {
     const recent = seen.get(label)?.filter((point) => point.time > time - WINDOW_SECONDS * 1000) ?? [];
     const points = history?.length ? history : [...recent, { time, value }];
     seen.set(label, points);
-    return { label, tone, points };
+    return { label, tone, now: value, points };
   }
 
   /**
