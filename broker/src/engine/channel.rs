@@ -9,6 +9,7 @@ use super::input::Incoming;
 use super::refusal::{Code, Culprit, Refusal};
 use super::reply_to::ReplyConsumer;
 use super::settlement::{Outcome, Unacked};
+use super::tags::Tags;
 use super::timers::{Armed, Timer};
 use super::traffic::Traffic;
 use super::transaction::Transaction;
@@ -34,7 +35,7 @@ pub struct Channel {
     pub prefetched: u64,
     pub unparkings: usize,
     pub last_tag: u64,
-    pub unacked: BTreeMap<u64, Unacked>,
+    pub unacked: Tags<Unacked>,
     /// It has settled something, so its close waits until that is durable.
     pub has_settled: bool,
     /// What an empty queue name stands for.

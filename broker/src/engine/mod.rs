@@ -35,6 +35,7 @@ mod refusal;
 mod reply_to;
 mod route;
 mod settlement;
+mod tags;
 mod timers;
 mod traffic;
 mod transaction;

@@ -36,7 +36,16 @@ impl Engine {
     pub(super) fn track(&mut self, key: ChannelKey, tag: u64, unacked: Unacked) {
         let channel = &mut self.channels[key];
         self.timers.arm(&mut channel.timer, Timer::Channel(key), unacked.deadline());
-        channel.unacked.insert(tag, unacked);
+        channel.unacked.push(tag, unacked);
+    }
+
+    /// Makes deliveries whose settlement was rolled back unacked again.
+    pub(super) fn track_again(&mut self, key: ChannelKey, settlements: &[(u64, Unacked, Outcome)]) {
+        let channel = &mut self.channels[key];
+        if let Some(deadline) = settlements.iter().map(|(_, unacked, _)| unacked.deadline()).min() {
+            self.timers.arm(&mut channel.timer, Timer::Channel(key), deadline);
+            channel.unacked.restore(settlements.iter().map(|&(tag, unacked, _)| (tag, unacked)));
+        }
     }
 
     #[inline]
@@ -56,16 +65,15 @@ impl Engine {
         let unknown = || Code::PreconditionFailed.because(format!("unknown delivery tag {tag}"));
         let channel = &mut self.channels[key];
         if !multiple {
-            let unacked = channel.unacked.remove(&tag).ok_or_else(unknown)?;
+            let unacked = channel.unacked.remove(tag).ok_or_else(unknown)?;
             self.settle_or_stage(key, tag, unacked, outcome);
             return Ok(());
         }
-        if tag != 0 && !channel.unacked.contains_key(&tag) {
+        if tag != 0 && !channel.unacked.contains(tag) {
             return Err(unknown());
         }
-        while let Some(first) = self.channels[key].unacked.first_entry().filter(|first| tag == 0 || *first.key() <= tag)
-        {
-            let (tag, unacked) = first.remove_entry();
+        let last = if tag == 0 { u64::MAX } else { tag };
+        while let Some((tag, unacked)) = self.channels[key].unacked.pop_through(last) {
             self.settle_or_stage(key, tag, unacked, outcome);
             self.store.boundary();
         }
@@ -81,7 +89,7 @@ impl Engine {
     }
 
     pub(super) fn requeue_all(&mut self, key: ChannelKey) {
-        for unacked in std::mem::take(&mut self.channels[key].unacked).into_values() {
+        while let Some((_, unacked)) = self.channels[key].unacked.pop_through(u64::MAX) {
             self.settle(key, unacked, Outcome::Requeue);
             self.store.boundary();
         }

@@ -122,8 +122,7 @@ impl Engine {
     /// Forgets the uncommitted publishes, and makes the uncommitted acks unacked again.
     pub(super) fn abandon_transaction(&mut self, key: ChannelKey) {
         let Some(transaction) = &mut self.channels[key].transaction else { return };
-        for (tag, unacked, _) in std::mem::take(&mut **transaction).settlements {
-            self.track(key, tag, unacked);
-        }
+        let settlements = std::mem::take(&mut **transaction).settlements;
+        self.track_again(key, &settlements);
     }
 }
