@@ -47,6 +47,7 @@ pub struct Reactor {
     clock: Clock,
     /// When the resources are next looked at: a time, and a count of bytes written.
     next_check: (u64, u64),
+    min_free_disk_bytes: u64,
     alarmed: bool,
     stopping: bool,
 }
@@ -60,6 +61,7 @@ impl Reactor {
         let random = || getrandom::u64().map_err(Error::random);
         let (store, writer) = Store::open(folder.clone(), config.segment_bytes, random()? as u32)?;
         let clock = Clock { started: Instant::now(), since_1970: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() };
+        let min_free_disk_bytes = config.min_free_disk_bytes;
         let engine = Engine::new(config, store, clock.now(), random()?)?;
         let poll = Poll::new().map_err(Error::system)?;
         let (mailbox, requests) =
@@ -79,6 +81,7 @@ impl Reactor {
             mailbox: mailbox.clone(),
             clock,
             next_check: (0, 0),
+            min_free_disk_bytes,
             alarmed: false,
             stopping: false,
         };
@@ -180,6 +183,7 @@ impl Reactor {
             self.next_check = (now + CHECK_MILLISECONDS, written + CHECK_BYTES);
             let disk: &dyn Disk = &*self.folder;
             let free = self.folder.free_bytes().map_err(|source| disk.failure("measure", "", source))?;
+            self.folder.keep_reserve(free.saturating_sub(self.min_free_disk_bytes));
             self.alarmed = self.engine.check_resources(free).reason().is_some();
         }
         Ok(())

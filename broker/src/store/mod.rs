@@ -7,6 +7,7 @@ mod check;
 mod checkpoint;
 mod compaction;
 mod disk;
+mod folder;
 mod lane;
 mod log;
 pub mod memory;
@@ -22,9 +23,10 @@ use std::sync::Arc;
 
 pub use check::{Report, check, salvage};
 pub use checkpoint::Chore;
+pub use disk::Disk;
 #[cfg(test)]
 pub use disk::DiskFile;
-pub use disk::{Disk, Folder};
+pub use folder::Folder;
 pub use lane::LaneId;
 pub use log::{Batch, Ticket};
 pub use memory::MemoryDisk;
