@@ -5,6 +5,7 @@ use url::Url;
 use crate::Error;
 
 /// rustls panics if the program links two crypto providers and has chosen neither. The program's own choice stands.
+#[allow(deprecated, reason = "ring has no post-quantum key exchange; a program that wants it installs aws-lc-rs first")]
 pub(crate) fn choose_provider() {
     _ = rustls::crypto::ring::default_provider().install_default();
 }

@@ -16,7 +16,7 @@ use super::{BatchResult, Consumer, Delivery, Failure, Feed, Handled, Next, Setti
 use crate::dedup::{DedupStore, Ledger, Pipeline};
 use crate::telemetry::ConsumerMetrics;
 use crate::topology::{dead_queue, retry_queue};
-use crate::{Bus, Error, Message, Payload, Subscription};
+use crate::{Binding, Bus, Error, Message, Payload, Subscription};
 
 /// The store behind an inbox, the identity of its database, and how many transactions it can run at once.
 type Inbox = (Arc<dyn DedupStore>, String, usize);
@@ -153,6 +153,11 @@ impl SubscribeBuilder {
     /// See [`Subscription::bind`].
     pub fn bind(self, exchange: impl Into<String>, key: impl Into<String>) -> Self {
         Self { subscription: self.subscription.bind(exchange, key), ..self }
+    }
+
+    /// See [`Subscription::binding`].
+    pub fn binding(self, binding: Binding) -> Self {
+        Self { subscription: self.subscription.binding(binding), ..self }
     }
 
     /// See [`Subscription::ordered`].

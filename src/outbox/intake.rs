@@ -98,7 +98,10 @@ impl Intake {
                     self.metrics.show(backlog);
                     started.elapsed() * 50
                 }
-                Err(_) => Duration::ZERO,
+                Err(_) => {
+                    self.metrics.errors.increment(1);
+                    Duration::ZERO
+                }
             };
             sleep(pause.clamp(Duration::from_secs(1), Duration::from_secs(60))).await;
         }
