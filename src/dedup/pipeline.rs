@@ -16,9 +16,8 @@ use crate::backoff::Backoff;
 use crate::error::describe;
 use crate::telemetry::StoreMetrics;
 
-const BATCH: usize = 1024;
-/// A second batch keeps the store busy while the first one's replies travel.
-const BATCHES_IN_FLIGHT: usize = 2;
+/// Further batches keep the store busy while the first one's replies travel, up to about this many steps.
+const STEPS_IN_FLIGHT: usize = 2048;
 
 pub(crate) struct Found {
     pub entry: Option<Entry>,
@@ -42,13 +41,15 @@ impl Pipeline {
         let (steps, mut incoming) = mpsc::unbounded_channel();
         let (health, healthy) = watch::channel(true);
         let task = async move {
+            let size = store.batch_size().max(1);
+            let most_in_flight = STEPS_IN_FLIGHT.div_ceil(size);
             let carrier = Carrier { metrics: StoreMetrics::new(&subscription), store, subscription, health };
             let (mut in_flight, mut waiting) = (FuturesUnordered::new(), Vec::new());
             loop {
                 select! {
                     biased;
                     Some(()) = in_flight.next() => {}
-                    count = incoming.recv_many(&mut waiting, BATCH), if in_flight.len() < BATCHES_IN_FLIGHT => match count {
+                    count = incoming.recv_many(&mut waiting, size), if in_flight.len() < most_in_flight => match count {
                         0 => return,
                         _ => in_flight.push(carrier.carry(waiting.drain(..).unzip())),
                     }

@@ -17,6 +17,11 @@ pub trait DedupStore: Send + Sync + 'static {
     /// them again. A call must end within a few seconds. Times are the store's own.
     async fn apply(&self, subscription: &str, steps: &[Step]) -> Result<Vec<Option<Entry>>, Error>;
 
+    /// The most steps to give to one `apply`. Several calls may be under way at once.
+    fn batch_size(&self) -> usize {
+        1024
+    }
+
     /// How the store is set up.
     async fn report(&self) -> Result<StoreReport, Error> {
         Ok(StoreReport::default())

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{BoxStream, FuturesUnordered, SelectAll};
 use futures_util::task::AtomicWaker;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use lapin::options::{BasicAckOptions, BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::FieldTable;
 use lapin::{Confirmation, Connection, ConnectionProperties, ErrorKind, ExchangeKind};
@@ -86,7 +86,8 @@ struct RemoteChannel {
     connection: Connection,
     channel: Arc<lapin::Channel>,
     notices: BoxStream<'static, lapin::Event>,
-    consumers: SelectAll<BoxStream<'static, Option<lapin::Result<lapin::message::Delivery>>>>,
+    /// Each gives whatever it has ready, and `None` when the broker cancels it.
+    consumers: SelectAll<BoxStream<'static, Option<Vec<lapin::Result<LinkEvent>>>>>,
     published: u64,
     confirms: FuturesUnordered<BoxFuture<'static, (u64, lapin::Result<Confirmation>)>>,
     /// Confirms that have resolved, held back until every return that could belong to them has been seen.
@@ -154,15 +155,15 @@ impl RemoteChannel {
             }
         }
         self.poll_confirms(context, events);
-        while self.failure.is_none() && events.len() < before + DELIVERIES_PER_TURN {
+        if self.failure.is_none() {
             match self.consumers.poll_next_unpin(context) {
-                Poll::Ready(Some(Some(Ok(delivery)))) => {
-                    let (tag, redelivered) = (delivery.delivery_tag, delivery.redelivered);
-                    events.push(LinkEvent::Delivered { tag, redelivered, message: read(delivery) });
+                Poll::Ready(Some(Some(deliveries))) => {
+                    for delivery in deliveries {
+                        delivery.map_or_else(|error| self.fail(error), |delivery| events.push(delivery));
+                    }
                 }
-                Poll::Ready(Some(Some(Err(error)))) => self.fail(error),
                 Poll::Ready(Some(None)) => self.failure = Some(cancelled()),
-                Poll::Ready(None) | Poll::Pending => break,
+                Poll::Ready(None) | Poll::Pending => {}
             }
         }
         if events.len() > before {
@@ -232,8 +233,9 @@ impl Channel for RemoteChannel {
             channel.basic_consume(queue.into(), "".into(), Default::default(), consumer_arguments(priority)).await
         };
         let consumer = within(CALL_TIMEOUT, &self.address, call).await?;
+        let deliveries = consumer.map_ok(delivered).ready_chunks(DELIVERIES_PER_TURN);
         // A cancel by the broker ends the stream with no error, so the end is made an item.
-        self.consumers.push(consumer.map(Some).chain(futures_util::stream::iter([None])).boxed());
+        self.consumers.push(deliveries.map(Some).chain(futures_util::stream::iter([None])).boxed());
         Ok(())
     }
 
@@ -289,6 +291,10 @@ impl Wake for Woken {
         self.flag.store(true, Ordering::SeqCst);
         self.task.wake();
     }
+}
+
+fn delivered(delivery: lapin::message::Delivery) -> LinkEvent {
+    LinkEvent::Delivered { tag: delivery.delivery_tag, redelivered: delivery.redelivered, message: read(delivery) }
 }
 
 fn read(delivery: lapin::message::Delivery) -> Message {

@@ -90,8 +90,11 @@ async fn main() {
     let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     // The demo's faults are on purpose, and lapin logs what the library reports better.
     // No handler of ours logs, so the span around each would be formatted for nothing.
-    let default_filter =
-        if matches!(command, Command::Demo(_)) { "error,lapin=off" } else { "warn,ackord=info,ackord::consumer::run=warn,lapin=off" };
+    let default_filter = if matches!(command, Command::Demo(_)) {
+        "error,lapin=off"
+    } else {
+        "warn,ackord=info,ackord::consumer::run=warn,lapin=off"
+    };
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_env("ACKORD_LOG").unwrap_or_else(|_| default_filter.into()))
         .with_writer(std::io::stderr)

@@ -118,6 +118,12 @@ impl DedupStore for RedisDedup {
         sent.map_err(failed)
     }
 
+    /// Small batches fall out of step, so that Redis works on one while the handlers of another run.
+    /// Each wait for replicas stalls the connection, so then they are large.
+    fn batch_size(&self) -> usize {
+        if self.address.wait_for_replicas > 0 { 1024 } else { 128 }
+    }
+
     async fn report(&self) -> Result<StoreReport, Error> {
         Ok(summarise(&info(&mut self.connection().await?).await?))
     }
