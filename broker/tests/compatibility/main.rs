@@ -1,0 +1,17 @@
+//! The bundled broker beside a real RabbitMQ: one behaviour suite, random sequences, and other people's clients.
+
+mod brokers;
+mod client;
+
+mod connections;
+mod consumers;
+mod dead_letters;
+mod delivery;
+mod exchanges;
+mod framing;
+mod limits;
+mod outside_clients;
+mod publishing;
+mod queue_limits;
+mod queues;
+mod quorum;
