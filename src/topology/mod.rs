@@ -97,12 +97,16 @@ impl Topology {
 #[serde(rename_all = "lowercase")]
 pub enum ExchangeKind {
     /// To the bindings whose key equals the routing key.
+    #[serde(alias = "Direct", alias = "DIRECT")]
     Direct,
     /// To every binding.
+    #[serde(alias = "Fanout", alias = "FANOUT")]
     Fanout,
     /// By pattern: `*` is one word, and `#` none or more.
+    #[serde(alias = "Topic", alias = "TOPIC")]
     Topic,
     /// By the message's headers.
+    #[serde(alias = "Headers", alias = "HEADERS")]
     Headers,
 }
 

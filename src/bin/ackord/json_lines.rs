@@ -60,14 +60,21 @@ impl Lines {
     }
 }
 
-fn not_json(error: &serde_json::Error) -> String {
+fn not_json(line: &str, error: &serde_json::Error) -> String {
+    if line.contains('\r') {
+        return "it has a carriage return inside; save the file with LF or CRLF line ends".into();
+    } else if line.starts_with('[') {
+        return "it starts a JSON array; put one object on each line, as `jq -c '.[]'` does".into();
+    } else if error.is_data() {
+        return "it is not a JSON object".into();
+    }
     let text = error.to_string();
     let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
     format!("it is not one JSON value on one line ({cause}, column {})", error.column())
 }
 
 pub fn check(line: &str) -> Result<(), String> {
-    serde_json::from_str(line).map(|IgnoredAny| ()).map_err(|error| not_json(&error))
+    serde_json::from_str(line).map(|IgnoredAny| ()).map_err(|error| not_json(line, &error))
 }
 
 /// An object's members in order, with any that repeat.
@@ -75,8 +82,7 @@ pub struct Object<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
 
 impl<'a> Object<'a> {
     pub fn parse(text: &'a str) -> Result<Self, String> {
-        serde_json::from_str(text)
-            .map_err(|error| if error.is_data() { "it is not a JSON object".into() } else { not_json(&error) })
+        serde_json::from_str(text).map_err(|error| not_json(text, &error))
     }
 
     /// A member's text or whole number, so that `7`, `7.0` and `"7"` are the same. The name may be in another
