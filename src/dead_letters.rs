@@ -5,19 +5,21 @@
 use std::collections::VecDeque;
 use std::time::{Duration, SystemTime};
 
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::consumer::{Acks, copies};
 use crate::link::{Channel, LinkEvent};
 use crate::message::{from_unix_millis, headers};
 use crate::publisher::Origin;
 use crate::topology::{Declaration, dead_queue};
-use crate::{Bus, Error, Message, Receipt};
+use crate::{Bus, Error, Message, QueueState, Receipt};
 
 /// One consumer's prefetch. Unacked letters use it up, and then a further consumer brings the next page.
 const PAGE: u16 = 256;
 /// How long to wait for a letter before asking whether any are left.
 const QUIET: Duration = Duration::from_millis(500);
+/// How long the end of a pass waits to see its letters back in the queue.
+const GIVING_BACK: Duration = Duration::from_secs(2);
 
 /// A parked message.
 #[derive(Debug)]
@@ -67,7 +69,8 @@ pub struct DeadLetters {
     subscription: String,
     queue: Declaration,
     channel: Box<dyn Channel>,
-    total: u32,
+    /// The queue before the pass began.
+    before: QueueState,
     /// How many more may be given out. Letters that are parked again during the pass are not.
     left: u32,
     /// How many more the consumers may bring before one is added.
@@ -82,23 +85,34 @@ impl DeadLetters {
         let queue = Declaration::ExistingQueue { name: dead_queue(subscription).name().into() };
         queue.validate()?;
         let mut channel = bus.runtime().publisher.link.open("dead letters").await?;
-        let total = match channel.declare(&queue).await {
+        let before = match channel.declare(&queue).await {
             Err(Error::Refused { code: crate::link::NOT_FOUND, .. }) => {
                 return Err(Error::Config(format!(
                     "there is no subscription {subscription}: {} does not exist",
                     queue.name()
                 )));
             }
-            state => state?.messages,
+            state => state?,
         };
         let (subscription, arrived, acks, replaying) =
             (subscription.into(), VecDeque::new(), Acks::default(), VecDeque::new());
-        Ok(Self { bus, subscription, queue, channel, total, left: total, credit: 0, arrived, acks, replaying })
+        Ok(Self {
+            bus,
+            subscription,
+            queue,
+            channel,
+            before,
+            left: before.messages,
+            credit: 0,
+            arrived,
+            acks,
+            replaying,
+        })
     }
 
     /// How many letters there were when the pass began.
     pub fn total(&self) -> u32 {
-        self.total
+        self.before.messages
     }
 
     /// The next letter. Dropping it keeps it in the queue.
@@ -163,6 +177,15 @@ impl DeadLetters {
         // A round trip shows that the channel was still open for the acks.
         let acked = self.channel.declare(&self.queue).await;
         self.channel.close().await;
+        // RabbitMQ takes them back only after it has closed the channel, and a pass that began now would miss them.
+        let given_back = async {
+            while let Ok(Some(now)) = self.bus.queue(self.queue.name()).await
+                && now.consumers > self.before.consumers
+            {
+                sleep(Duration::from_millis(10)).await;
+            }
+        };
+        _ = timeout(GIVING_BACK, given_back).await;
         flushed.and(acked.map(drop))
     }
 

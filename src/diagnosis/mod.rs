@@ -27,7 +27,7 @@ use management::{ListedQueue, Management};
 use crate::error::describe;
 use crate::{Bus, Error, QueueState};
 
-/// Where a service's parts are. What is left out is reported as not checked, and nothing is created or changed.
+/// Where a service's parts are. What is left out is reported as not checked, and nothing is created.
 #[derive(Clone, Default)]
 pub struct Deployment {
     /// The broker's URL, or several separated by commas.
