@@ -15,13 +15,13 @@
 //! # }
 //! ```
 
-#[allow(dead_code, unused_imports)]
 mod access;
 mod config;
 mod console;
 mod engine;
 mod error;
 pub mod link;
+mod management;
 mod routing;
 mod server;
 #[cfg(test)]
@@ -31,7 +31,7 @@ mod store;
 pub mod wire;
 
 pub use amq_protocol;
-pub use config::{Administrator, Config};
+pub use config::{Administrator, Config, Tls};
 pub use error::{Damage, Error};
 pub use server::{Broker, check, salvage};
 pub use store::Report;

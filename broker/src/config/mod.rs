@@ -2,6 +2,7 @@
 
 mod administrator;
 mod file;
+mod tls;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use administrator::Administrator;
+pub use tls::Tls;
 
 use crate::Error;
 
@@ -26,6 +28,8 @@ pub struct Config {
     pub amqp: Option<SocketAddr>,
     /// Where to serve HTTP. Port 0 picks a free port.
     pub http: Option<SocketAddr>,
+    /// With a certificate, both ports speak only TLS.
+    pub tls: Option<Tls>,
     /// A user to manage the broker with, in place of `guest`.
     pub administrator: Option<Administrator>,
     /// How many different wrong passwords one address may try for one user within `failed_login_window`.
@@ -33,6 +37,8 @@ pub struct Config {
     /// How long a wrong password counts.
     #[serde(with = "humantime_serde")]
     pub failed_login_window: Duration,
+    /// The largest body of an HTTP request.
+    pub max_request_bytes: usize,
     /// The largest frame offered to clients.
     pub max_frame_bytes: u32,
     /// The largest message body.
@@ -75,9 +81,11 @@ impl Config {
             data: data.into(),
             amqp: None,
             http: None,
+            tls: None,
             administrator: None,
             max_failed_logins: 10,
             failed_login_window: Duration::from_secs(60),
+            max_request_bytes: 32 << 20,
             max_frame_bytes: 128 << 10,
             max_message_bytes: 16 << 20,
             max_transaction_bytes: 256 << 20,
@@ -99,6 +107,9 @@ impl Config {
 
     /// The first key that is wrong, and why.
     fn mistake(&self) -> Option<(&'static str, String)> {
+        if self.data.as_os_str().is_empty() {
+            return Some(("data", "the name of the folder is empty".into()));
+        }
         if let Some(Err(problem)) = self.administrator.as_ref().map(Administrator::check) {
             return Some(("administrator", problem));
         }
@@ -108,6 +119,7 @@ impl Config {
             ("max_failed_logins", self.max_failed_logins.into(), 1, 1000),
             ("failed_login_window (in milliseconds)", milliseconds(self.failed_login_window), 1, year),
             ("max_connections", self.max_connections as u64, 1, u32::MAX.into()),
+            ("max_request_bytes", self.max_request_bytes as u64, 1024, 1024 * MIB),
             ("max_frame_bytes", self.max_frame_bytes.into(), 8192, 16 * MIB),
             ("max_message_bytes", self.max_message_bytes.into(), 1, 512 * MIB),
             ("max_transaction_bytes", self.max_transaction_bytes.into(), 1, 1024 * MIB),

@@ -22,6 +22,12 @@ pub struct Confirms {
     owed: VecDeque<Run>,
 }
 
+impl Confirms {
+    pub fn unanswered(&self) -> u64 {
+        self.published - self.answered
+    }
+}
+
 impl Engine {
     pub(super) fn select_confirms(&mut self, key: ChannelKey, nowait: bool) -> Result<(), Refusal> {
         let channel = &mut self.channels[key];

@@ -125,6 +125,7 @@ impl Engine {
     /// The client is gone.
     pub fn disconnect(&mut self, key: ConnectionKey) {
         self.release_connection(key);
+        self.counters.connections_closed += 1;
         let mut connection = self.connections.remove(key).expect("the driver knows only live connections");
         self.timers.disarm(&mut connection.timer, Timer::Connection(key));
     }

@@ -44,7 +44,7 @@ impl Engine {
     }
 
     /// The memory that clients make the broker hold. All else is bounded, or grows only with the topology.
-    pub(super) fn memory_bytes(&self) -> u64 {
+    pub fn memory_bytes(&self) -> u64 {
         let outboxes = self.connections.values().map(|connection| connection.outbox.backlog());
         let channels = self.channels.values().map(|channel| {
             let transaction = channel.transaction.as_ref().map_or(0, |transaction| transaction.bytes);

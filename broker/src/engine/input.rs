@@ -5,7 +5,7 @@ use amq_protocol::protocol::{AMQPClass, channel};
 use super::connection::{LINK_CHANNEL, Phase};
 use super::refusal::{Code, Culprit, Refusal};
 use super::{ChannelKey, ConnectionKey, Engine};
-use crate::link::Command;
+use crate::link::{Command, Content};
 use crate::wire::frame::{self, Frame, FrameError};
 use crate::wire::method::{Method, Publish};
 
@@ -99,19 +99,26 @@ impl Engine {
             Command::Publish { .. } if !self.admit_publish(key) => return Some(command),
             Command::Publish { content, mandatory } => {
                 let (exchange, routing_key) = (&content.exchange[..], &content.routing_key[..]);
-                let most = self.config.max_frame_bytes as usize - frame::OVERHEAD - 12;
-                let result = if exchange.len().max(routing_key.len()) > 255 {
-                    Err(Code::PreconditionFailed.because("the exchange or routing key is longer than 255 bytes"))
-                } else if content.properties.len() > most {
-                    Err(Code::PreconditionFailed.because(format!("the properties are larger than {most} bytes")))
-                } else {
-                    let publish = Publish { exchange, routing_key, mandatory, immediate: false };
-                    self.publish(channel, publish, &content.properties, &content.body)
-                };
+                let publish = Publish { exchange, routing_key, mandatory, immediate: false };
+                let result = self
+                    .check_envelope(&content)
+                    .and_then(|()| self.publish(channel, publish, &content.properties, &content.body));
                 self.conclude(channel, result, PUBLISH);
             }
         }
         None
+    }
+
+    /// Refuses what no frame could have carried.
+    #[inline]
+    pub(super) fn check_envelope(&self, content: &Content) -> Result<(), Refusal> {
+        let most = self.config.max_frame_bytes as usize - frame::OVERHEAD - 12;
+        if content.exchange.len().max(content.routing_key.len()) > 255 {
+            return Err(Code::PreconditionFailed.because("the exchange or routing key is longer than 255 bytes"));
+        } else if content.properties.len() > most {
+            return Err(Code::PreconditionFailed.because(format!("the properties are larger than {most} bytes")));
+        }
+        Ok(())
     }
 
     /// Returns the bytes used: none if the connection must wait, and more than the frame's if content came with it.

@@ -19,6 +19,10 @@ pub struct Counters {
     pub dead_lettered: u64,
     pub dropped: u64,
     pub failed_logins: u64,
+    pub connections_closed: u64,
+    pub channels_closed: u64,
+    pub queues_declared: u64,
+    pub queues_removed: u64,
     pub free_disk_bytes: u64,
     /// How many syncs took no longer than each bound.
     syncs: [u64; SYNC_BOUNDS.len()],

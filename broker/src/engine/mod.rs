@@ -3,7 +3,6 @@
 //! A driver gives it input and the time, calls [`Engine::advance`], and then carries away the output of each
 //! connection that [`Engine::next_dirty`] names, and the store's batches and chores.
 
-#[allow(dead_code)]
 mod accounts;
 mod arguments;
 mod authorization;
@@ -11,7 +10,6 @@ mod binding;
 mod catalog;
 mod channel;
 mod confirm;
-#[allow(dead_code)]
 mod connection;
 mod consumer;
 mod dead_letter;
@@ -19,15 +17,13 @@ mod delivery;
 mod exchange;
 mod flow;
 mod handshake;
-#[allow(dead_code)]
 mod host;
 mod input;
-#[allow(dead_code)]
 mod login;
 mod metrics;
 mod notes;
+mod operator;
 mod outbox;
-#[allow(dead_code)]
 mod policy;
 mod publish;
 mod queue;
@@ -39,6 +35,7 @@ mod tags;
 mod timers;
 mod traffic;
 mod transaction;
+mod view;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::hash::BuildHasher;
@@ -47,7 +44,16 @@ use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use slotmap::SlotMap;
 
+pub use authorization::DEFAULT_EXCHANGE;
+pub use host::HostDefinition;
+pub use login::{Applicant, Denial, Login};
+pub use metrics::put_metric;
+pub use operator::{Fate, Fetched, Operator, Published};
 pub use outbox::OUTBOX_BYTES;
+pub use policy::Policy;
+pub use refusal::{Code, Refusal};
+pub use settlement::Outcome;
+pub use view::{Figures, View};
 
 use crate::store::{Store, Ticket};
 use crate::{Config, Error};
@@ -97,6 +103,8 @@ pub struct Engine {
     holding: Vec<ConnectionKey>,
     /// Connections that stopped at a publish, to wait for the store or an alarm.
     paused: Vec<ConnectionKey>,
+    /// Requests over HTTP that wait for a sync.
+    sync_waiters: VecDeque<(Ticket, tokio::sync::oneshot::Sender<()>)>,
     post: outbox::Post,
     scratch: route::Scratch,
     alarms: Alarms,
@@ -128,6 +136,7 @@ impl Engine {
             confirming: Vec::new(),
             holding: Vec::new(),
             paused: Vec::new(),
+            sync_waiters: VecDeque::new(),
             post: outbox::Post::default(),
             scratch: route::Scratch::default(),
             alarms: Alarms::default(),
@@ -167,6 +176,7 @@ impl Engine {
     pub fn mark_synced(&mut self, ticket: Ticket) {
         self.store.mark_synced(ticket);
         self.release_held();
+        self.release_sync_waiters();
         self.send_confirms();
         self.resume_publishers();
     }

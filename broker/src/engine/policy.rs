@@ -24,7 +24,7 @@ pub enum Scope {
 }
 
 /// Part of the stored format.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Policy {
     pub name: Box<str>,
     pub pattern: Pattern,

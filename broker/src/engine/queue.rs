@@ -102,7 +102,7 @@ impl Queue {
 
     /// Whether the queue, with `extra` added, would be past so many fifths of a limit.
     #[inline]
-    fn passes(&self, store: &Store, extra: (u64, u64), fifths: u128) -> bool {
+    pub fn passes(&self, store: &Store, extra: (u64, u64), fifths: u128) -> bool {
         let held = || self.lanes.iter().chain(&self.limbo).map(|&lane| store.ready(lane)).sum::<Tally>();
         let passes = |amount: u64, most: u64| u128::from(amount) * 5 > u128::from(most) * fifths;
         self.settings.max_length.is_some_and(|most| passes(held().messages + extra.0, most))
@@ -212,6 +212,7 @@ impl Engine {
                 let queue = &self.queues[key];
                 ((*queue.name).into(), queue.message_count(&self.store), queue.consumers.len() as u32)
             };
+        self.counters.queues_declared += 1;
         self.channels[channel].last_queue = Some(queue.as_str().into());
         let ok = queue::AMQPMethod::DeclareOk(queue::DeclareOk { queue, message_count, consumer_count });
         self.reply_when_durable(channel, declare.nowait, AMQPClass::Queue(ok));
@@ -332,6 +333,7 @@ impl Engine {
         if self.queues[key].is_stored() {
             self.undefine_queue(key);
         }
+        self.counters.queues_removed += 1;
         let mut queue = self.queues.remove(key).expect("the queue exists");
         self.hosts[queue.host].queues.remove(queue.name.as_bytes());
         self.timers.disarm(&mut queue.timer, Timer::Queue(key));

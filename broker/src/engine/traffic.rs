@@ -45,6 +45,7 @@ impl Engine {
     pub(super) fn retire_traffic(&mut self, key: ChannelKey) {
         let channel = &self.channels[key];
         self.hosts[channel.host].past_traffic += channel.traffic;
+        self.counters.channels_closed += 1;
     }
 
     pub(super) fn traffic_by_host(&self) -> SecondaryMap<HostKey, Traffic> {

@@ -1,18 +1,31 @@
 //! The HTTP port. It has a thread of its own, and asks the reactor for what it shows.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use axum::Router;
-use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
-use axum::routing::get;
-use tokio::sync::oneshot;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use rustls::ServerConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 
-use super::{Mailbox, Request, spawn};
-use crate::Error;
+use super::{Mailbox, spawn};
+use crate::management::{self, Peer, Ports};
+use crate::{Error, console};
+
+/// More wait to be accepted, so that HTTP cannot use up the files that AMQP and the log need.
+const MOST_CONNECTIONS: usize = 512;
+/// How long a client has for the TLS handshake, and for the head of each request.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Dropping it closes the port and its connections.
 pub struct Server {
@@ -21,15 +34,23 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(listener: TcpListener, address: SocketAddr, mailbox: Arc<Mailbox>) -> Result<Self, Error> {
+    pub fn start(
+        listener: std::net::TcpListener,
+        ports: Ports,
+        tls: Option<Arc<ServerConfig>>,
+        max_request_bytes: usize,
+        mailbox: Arc<Mailbox>,
+    ) -> Result<Self, Error> {
         let ((stop, stopped), (started, outcome)) = (oneshot::channel(), std::sync::mpsc::channel());
         // A runtime may not be dropped inside the caller's, so it is made on its own thread.
         let thread = spawn("ackord-http", move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
-                let listener = runtime.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
-                let routes =
-                    Router::new().route("/metrics", get(metrics)).with_state(mailbox).merge(crate::console::routes());
-                runtime.spawn(axum::serve(listener, routes).into_future());
+            // The one blocking thread hashes new passwords and rehearses imports.
+            let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).enable_all().build();
+            let runtime = runtime.and_then(|runtime| {
+                let context = runtime.enter();
+                let routes = management::routes(mailbox, ports, max_request_bytes).merge(console::routes());
+                runtime.spawn(accept(TcpListener::from_std(listener)?, tls.map(TlsAcceptor::from), routes));
+                drop(context);
                 Ok(runtime)
             });
             match runtime {
@@ -38,7 +59,7 @@ impl Server {
             }
         })?;
         outcome.recv().unwrap_or(Err(Error::Panicked))?;
-        Ok(Self { address, running: Some((stop, thread)) })
+        Ok(Self { address: ports.http, running: Some((stop, thread)) })
     }
 }
 
@@ -51,9 +72,32 @@ impl Drop for Server {
     }
 }
 
-async fn metrics(State(mailbox): State<Arc<Mailbox>>) -> Result<impl IntoResponse, StatusCode> {
-    let (reply, text) = oneshot::channel();
-    mailbox.post(Request::Manage(Box::new(|engine| drop(reply.send(engine.metrics())))));
-    let text = text.await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
-    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Router) {
+    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let Ok((stream, peer)) = listener.accept().await else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        let (tls, routes, _) = (tls.clone(), routes.clone(), stream.set_nodelay(true));
+        tokio::spawn(async move {
+            let _place = place;
+            let Some(tls) = tls else { return serve(stream, Peer(peer), routes).await };
+            if let Ok(Ok(stream)) = timeout(IDLE_TIMEOUT, tls.accept(stream)).await {
+                serve(stream, Peer(peer), routes).await;
+            }
+        });
+    }
+}
+
+async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer, routes: Router) {
+    let routes = TowerToHyperService::new(routes);
+    let service = service_fn(|mut request: hyper::Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(peer);
+        routes.call(request)
+    });
+    let mut protocol = http1::Builder::new();
+    protocol.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
+    // A client that goes away must not stop an import or a move halfway.
+    let _ = protocol.half_close(true).serve_connection(TokioIo::new(stream), service).await;
 }

@@ -8,6 +8,7 @@ mod passwords;
 mod reactor;
 mod sockets;
 mod storage;
+mod stream;
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
@@ -21,8 +22,9 @@ pub use links::LinkRequest;
 pub use mailbox::{Mailbox, Request};
 
 use crate::link::Connector;
+use crate::management::Ports;
 use crate::store::{self, Folder, Report};
-use crate::{Administrator, Config, Error};
+use crate::{Administrator, Config, Error, Tls};
 use reactor::Reactor;
 
 /// A running broker. It has its own threads, and needs no async runtime. Dropping it stops it.
@@ -39,16 +41,21 @@ impl Broker {
     pub fn start(config: Config) -> Result<Self, Error> {
         config.validate()?;
         let administrator = config.administrator.as_ref().map(Administrator::account).transpose()?;
+        let (tls, max_request_bytes) = (config.tls.as_ref().map(Tls::load).transpose()?, config.max_request_bytes);
         let folder = Arc::new(Folder::create(&config.data)?);
         let (amqp_listener, amqp) = config.amqp.map(listen).transpose()?.unzip();
         let http = config.http.map(listen).transpose()?;
+        let amqp_listener = amqp_listener.map(|tcp| sockets::Listener::new(tcp, tls.clone()));
         let (reactor, mailbox) = Reactor::new(config, folder, amqp_listener)?;
         if let Some((name, password)) = administrator {
             // The reactor takes its requests before it reads from any socket.
             mailbox.post(Request::Manage(Box::new(move |engine| engine.appoint_administrator(&name, password))));
         }
-        let http =
-            http.map(|(listener, address)| http::Server::start(listener, address, mailbox.clone())).transpose()?;
+        let serve = |(listener, http)| {
+            let ports = Ports { amqp, http, tls: tls.is_some() };
+            http::Server::start(listener, ports, tls, max_request_bytes, mailbox.clone())
+        };
+        let http = http.map(serve).transpose()?;
         let (report, failure) = watch::channel(None);
         let reactor = spawn("ackord-broker", move || {
             reactor.run().inspect_err(|error| {

@@ -8,7 +8,7 @@ use mio::{Events, Poll, Token, Waker};
 
 use super::links::Links;
 use super::mailbox::Bell;
-use super::sockets::{LISTENER, Sockets};
+use super::sockets::{LISTENER, Listener, Sockets};
 use super::storage::Storage;
 use super::{Mailbox, Request, passwords};
 use crate::engine::Engine;
@@ -53,11 +53,7 @@ pub struct Reactor {
 }
 
 impl Reactor {
-    pub fn new(
-        config: Config,
-        folder: Arc<Folder>,
-        listener: Option<std::net::TcpListener>,
-    ) -> Result<(Self, Arc<Mailbox>), Error> {
+    pub fn new(config: Config, folder: Arc<Folder>, listener: Option<Listener>) -> Result<(Self, Arc<Mailbox>), Error> {
         let random = || getrandom::u64().map_err(Error::random);
         let (store, writer) = Store::open(folder.clone(), config.segment_bytes, random()? as u32)?;
         let clock = Clock { started: Instant::now(), since_1970: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() };

@@ -2,11 +2,14 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
+use std::sync::Arc;
 
-use mio::net::{TcpListener, TcpStream};
+use mio::net::TcpListener;
 use mio::{Interest, Registry, Token};
+use rustls::ServerConfig;
 use slotmap::{Key, KeyData, SecondaryMap};
 
+use super::stream::Stream;
 use crate::engine::{ConnectionKey, Engine};
 
 /// No connection has this token, since the versions in keys start at 1.
@@ -16,8 +19,19 @@ const READ_BYTES: usize = 256 << 10;
 /// The wait after a failed accept, which mostly means that the process is out of file descriptors.
 const ACCEPT_PAUSE_MILLISECONDS: u64 = 100;
 
+pub struct Listener {
+    tcp: TcpListener,
+    tls: Option<Arc<ServerConfig>>,
+}
+
+impl Listener {
+    pub fn new(tcp: std::net::TcpListener, tls: Option<Arc<ServerConfig>>) -> Self {
+        Self { tcp: TcpListener::from_std(tcp), tls }
+    }
+}
+
 struct Socket {
-    stream: TcpStream,
+    stream: Stream,
     /// What was read and not yet taken by the engine.
     leftover: Vec<u8>,
     /// The system or `leftover` may hold more for the engine.
@@ -29,7 +43,7 @@ struct Socket {
 
 pub struct Sockets {
     registry: Registry,
-    listener: Option<TcpListener>,
+    listener: Option<Listener>,
     /// When to try accepting again.
     pub accept_deadline: Option<u64>,
     sockets: SecondaryMap<ConnectionKey, Socket>,
@@ -39,10 +53,9 @@ pub struct Sockets {
 }
 
 impl Sockets {
-    pub fn new(registry: Registry, listener: Option<std::net::TcpListener>) -> io::Result<Self> {
-        let mut listener = listener.map(TcpListener::from_std);
+    pub fn new(registry: Registry, mut listener: Option<Listener>) -> io::Result<Self> {
         if let Some(listener) = &mut listener {
-            registry.register(listener, LISTENER, Interest::READABLE)?;
+            registry.register(&mut listener.tcp, LISTENER, Interest::READABLE)?;
         }
         let (sockets, queue, buffer) = Default::default();
         Ok(Self { registry, listener, accept_deadline: None, sockets, queue, buffer })
@@ -55,7 +68,7 @@ impl Sockets {
     pub fn accept(&mut self, engine: &mut Engine, now: u64) {
         self.accept_deadline = None;
         while let Some(listener) = &self.listener {
-            let (mut stream, peer) = match listener.accept() {
+            let (tcp, peer) = match listener.tcp.accept() {
                 Ok(accepted) => accepted,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
                 Err(error) => {
@@ -66,8 +79,10 @@ impl Sockets {
             };
             let key = engine.accept(peer);
             let (token, interests) = (Token(key.data().as_ffi() as usize), Interest::READABLE | Interest::WRITABLE);
-            match stream.set_nodelay(true).and_then(|()| self.registry.register(&mut stream, token, interests)) {
-                Ok(()) => {
+            let register =
+                |mut stream: Stream| self.registry.register(&mut stream.tcp, token, interests).map(|()| stream);
+            match Stream::new(tcp, listener.tls.as_ref()).and_then(register) {
+                Ok(stream) => {
                     let socket = Socket { stream, leftover: Vec::new(), readable: false, closed: false, queued: false };
                     self.sockets.insert(key, socket);
                 }
@@ -81,7 +96,7 @@ impl Sockets {
         let Some(socket) = self.sockets.get_mut(key) else { return };
         socket.closed |= event.is_read_closed() || event.is_error();
         socket.readable |= event.is_readable() || socket.closed;
-        if event.is_writable() && !engine.output(key).is_empty() {
+        if event.is_writable() && (!engine.output(key).is_empty() || socket.stream.holds_output()) {
             self.flush(engine, key);
         } else {
             self.schedule(engine, key);
@@ -129,7 +144,7 @@ impl Sockets {
     fn remove(&mut self, engine: &mut Engine, key: ConnectionKey) {
         let mut socket = self.sockets.remove(key).expect("the socket exists");
         // A child process between fork and exec would keep a closed socket in the poller.
-        let _ = self.registry.deregister(&mut socket.stream);
+        let _ = self.registry.deregister(&mut socket.stream.tcp);
         engine.disconnect(key);
     }
 }
@@ -175,6 +190,6 @@ impl Socket {
             }
         }
         engine.mark_sent(key, sent);
-        Ok(())
+        self.stream.flush()
     }
 }

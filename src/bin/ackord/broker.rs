@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use ackord::broker::{self, Administrator, Broker, Config};
+use ackord::broker::{self, Administrator, Broker, Config, Tls};
 use anyhow::{Result, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -24,9 +24,15 @@ pub struct Arguments {
     /// Listen for AMQP here [default: 127.0.0.1:5672]
     #[arg(long, value_name = "ADDR")]
     amqp: Option<SocketAddr>,
-    /// Serve /metrics here [default: 127.0.0.1:15672]
+    /// Serve the console, the management API and /metrics here [default: 127.0.0.1:15672]
     #[arg(long, value_name = "ADDR")]
     http: Option<SocketAddr>,
+    /// Speak only TLS on both ports, with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_certificate: Option<PathBuf>,
+    /// The certificate's private key, in PEM form
+    #[arg(long, value_name = "FILE", requires = "tls_certificate")]
+    tls_key: Option<PathBuf>,
     /// Make this user an administrator, in place of guest. Its password is in ACKORD_ADMIN_PASSWORD, or in a file
     #[arg(long, value_name = "NAME")]
     admin_user: Option<String>,
@@ -60,6 +66,9 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     config.amqp = arguments.amqp.or(config.amqp).or(Some(AMQP.parse()?));
     config.http = arguments.http.or(config.http).or(Some(HTTP.parse()?));
     config.administrator = administrator(arguments.admin_user, arguments.admin_password_file)?.or(config.administrator);
+    let tls = arguments.tls_certificate.zip(arguments.tls_key).map(|(certificate, key)| Tls { certificate, key });
+    config.tls = tls.or(config.tls);
+    let secure = if config.tls.is_some() { "s" } else { "" };
 
     // Each connection takes a file, and the usual soft limit is 1,024.
     let files = getrlimit(Resource::Nofile);
@@ -68,7 +77,7 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     let signal = ackord::shutdown_signal();
     let broker = Broker::start(config)?;
     if let (Some(amqp), Some(http)) = (broker.amqp_address(), broker.http_address()) {
-        eprintln!("listening on amqp://{amqp} and http://{http}");
+        eprintln!("listening on amqp{secure}://{amqp} and http{secure}://{http}");
     }
     tokio::select! {
         () = signal => {}
