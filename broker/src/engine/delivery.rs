@@ -7,7 +7,7 @@ use super::refusal::Refusal;
 use super::settlement::Unacked;
 use super::timers::Timer;
 use super::{ChannelKey, ConsumerKey, Engine, OUTBOX_BYTES, QueueKey};
-use crate::store::{LaneId, Message};
+use crate::store::{Entry, LaneId, Message};
 use crate::wire::method::Envelope;
 use crate::wire::properties::Properties;
 use crate::wire::table::{Table, Value};
@@ -68,7 +68,8 @@ impl Engine {
             && let Some(lane) = self.first_live_lane(key, self.now, allowance)?
             && let Some(consumer) = self.next_consumer(key)
         {
-            self.hand_over(key, lane, Taker::Consumer(consumer))?;
+            let entry = self.queues[key].take(&mut self.store, lane)?;
+            self.hand_over(key, lane, entry, Taker::Consumer(consumer))?;
         }
         Some(())
     }
@@ -91,6 +92,11 @@ impl Engine {
             self.trim(key, &mut allowance)?;
         }
         self.dispatch(key, &mut allowance)?;
+        // A message that has just come with a TTL of 0 pushes the head out before it expires.
+        if self.queues[key].must_drop(&self.store) {
+            self.first_live_lane(key, self.now, &mut allowance)?;
+            self.trim(key, &mut allowance)?;
+        }
         self.first_live_lane(key, self.now + 1, &mut allowance)?;
         self.trim(key, &mut allowance)?;
         let queue = &mut self.queues[key];
@@ -154,11 +160,10 @@ impl Engine {
         }
     }
 
-    /// Sends a lane's head. It gives nothing if the store has failed.
+    /// Sends a message that was taken from a lane. It gives nothing if the store has failed.
     #[inline]
-    fn hand_over(&mut self, key: QueueKey, lane: LaneId, taker: Taker) -> Option<()> {
+    fn hand_over(&mut self, key: QueueKey, lane: LaneId, entry: Entry, taker: Taker) -> Option<()> {
         let queue = &mut self.queues[key];
-        let entry = queue.take(&mut self.store, lane)?;
         let (channel_key, no_ack, consumer) = match taker {
             Taker::Consumer(consumer) => {
                 (self.consumers[consumer].channel, self.consumers[consumer].no_ack, Some(consumer))
@@ -202,12 +207,21 @@ impl Engine {
         let key = self.find_queue(channel, get.queue.as_str())?;
         self.check_get(key)?;
         self.note_use(key);
-        let taker = Taker::Get { channel, no_ack: get.no_ack };
-        let lane = self.first_live_lane(key, self.now + 1, &mut { DISCARDS_PER_TURN }).flatten();
-        if lane.and_then(|lane| self.hand_over(key, lane, taker)).is_none() {
+        if self.get_head(key, channel, get.no_ack).is_none() {
             self.send(channel, AMQPClass::Basic(basic::AMQPMethod::GetEmpty(basic::GetEmpty {})));
         }
         self.wake(key);
         Ok(())
+    }
+
+    fn get_head(&mut self, key: QueueKey, channel: ChannelKey, no_ack: bool) -> Option<()> {
+        let mut allowance = DISCARDS_PER_TURN;
+        let lane = self.first_live_lane(key, self.now + 1, &mut allowance)??;
+        let entry = self.queues[key].take(&mut self.store, lane)?;
+        // What has expired behind it is not counted as left, except by a quorum queue that awaits an ack.
+        if no_ack || !self.queues[key].settings.quorum {
+            self.first_live_lane(key, self.now + 1, &mut allowance);
+        }
+        self.hand_over(key, lane, entry, Taker::Get { channel, no_ack })
     }
 }
