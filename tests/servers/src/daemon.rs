@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
+use crate::output_of;
+
 const START_LIMIT: Duration = Duration::from_secs(180);
 
 /// Leaves a watcher on the pipe from this process, then becomes the program. A line on the pipe stops the program.
@@ -71,6 +73,29 @@ impl Daemon {
         let log = File::create(&self.log).expect("creating a log");
         self.launcher.stdout(log.try_clone().expect("sharing a log")).stderr(log);
         self.running = Some(self.launcher.spawn().expect("starting a shell"));
+    }
+
+    /// The program's process ID, or `None` once it has ended.
+    pub fn pid(&mut self) -> Option<u32> {
+        let child = self.running.as_mut()?;
+        child.try_wait().expect("polling a child").is_none().then(|| child.id())
+    }
+
+    /// Sends the program a signal, such as `STOP` or `TERM`, unless it has ended.
+    pub fn signal(&mut self, name: &str) {
+        if let Some(pid) = self.pid() {
+            output_of(Command::new("/bin/sh").args(["-c", r#"kill -s "$0" "$1""#, name, &pid.to_string()]));
+        }
+    }
+
+    /// Asks the program to stop, and waits until it has.
+    pub fn terminate(&mut self) {
+        self.signal("TERM");
+        let deadline = Instant::now() + START_LIMIT;
+        while self.pid().is_some() {
+            assert!(Instant::now() < deadline, "{} did not stop:\n{}", self.name, self.log());
+            sleep(Duration::from_millis(10));
+        }
     }
 
     /// All that the program has printed since it last started.

@@ -13,7 +13,8 @@ use crate::free_port;
 #[derive(Clone, Copy, Default)]
 struct Faults {
     refuse: bool,
-    stall: bool,
+    hold_requests: bool,
+    hold_replies: bool,
 }
 
 /// A loopback TCP proxy that breaks connections on request. It runs on a thread of its own.
@@ -57,7 +58,12 @@ impl Proxy {
 
     /// While on, holds all traffic in both directions, on current and new connections, without closing them.
     pub fn stall(&self, on: bool) {
-        self.faults.send_modify(|faults| faults.stall = on);
+        self.hold(on, on);
+    }
+
+    /// Like [`stall`](Self::stall), for each direction on its own: from the clients, and back to them.
+    pub fn hold(&self, requests: bool, replies: bool) {
+        self.faults.send_modify(|faults| (faults.hold_requests, faults.hold_replies) = (requests, replies));
     }
 }
 
@@ -94,7 +100,10 @@ async fn relay(
     server.set_nodelay(true)?;
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
     let both_ways = async {
-        tokio::try_join!(carry(from_client, to_server, faults.clone()), carry(from_server, to_client, faults.clone()))
+        tokio::try_join!(
+            carry(from_client, to_server, faults.clone(), |faults| faults.hold_requests),
+            carry(from_server, to_client, faults.clone(), |faults| faults.hold_replies)
+        )
     };
     tokio::select! {
         biased;
@@ -103,11 +112,16 @@ async fn relay(
     }
 }
 
-async fn carry(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, mut faults: watch::Receiver<Faults>) -> io::Result<()> {
+async fn carry(
+    mut from: ReadHalf<'_>,
+    mut to: WriteHalf<'_>,
+    mut faults: watch::Receiver<Faults>,
+    is_held: fn(&Faults) -> bool,
+) -> io::Result<()> {
     let mut buffer = vec![0; 64 * 1024];
     loop {
         let read = from.read(&mut buffer).await;
-        faults.wait_for(|faults| !faults.stall).await.map_err(io::Error::other)?;
+        faults.wait_for(|faults| !is_held(faults)).await.map_err(io::Error::other)?;
         match read? {
             0 => return to.shutdown().await,
             length => to.write_all(&buffer[..length]).await?,

@@ -1,9 +1,9 @@
 use std::fs;
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use crate::daemon::new_folder;
 use crate::{Daemon, free_port, output_of, program};
@@ -17,8 +17,52 @@ pub struct RabbitMq {
     node: Daemon,
     port: u16,
     http_port: Option<u16>,
-    mapper_port: u16,
-    _mapper: Daemon,
+    member: Member,
+}
+
+/// The port mapper through which the nodes of one cluster find each other.
+struct Mapper {
+    port: u16,
+    daemon: Daemon,
+}
+
+/// Where a node stands in its cluster, which may have no other.
+struct Member {
+    name: String,
+    mapper: Arc<Mapper>,
+    /// The prefix of an installation to use in place of the usual one.
+    installation: Option<PathBuf>,
+    data: Option<PathBuf>,
+}
+
+impl Mapper {
+    fn start() -> Arc<Self> {
+        let port = free_port();
+        let mut daemon =
+            Daemon::start(program("epmd").args(["-d", "-address", "127.0.0.1", "-port", &port.to_string()]));
+        daemon.await_output("epmd running");
+        Arc::new(Self { port, daemon })
+    }
+}
+
+impl Member {
+    fn program(&self, name: &str, home: &Path) -> Command {
+        let mut command = program(name);
+        if let Some(prefix) = &self.installation {
+            let prefix = prefix.display();
+            command.env("PATH", format!("{prefix}/lib/rabbitmq/sbin:{prefix}/bin:/usr/bin:/bin"));
+        }
+        // The folder's name is random, and the same for the whole cluster.
+        let cookie = self.mapper.daemon.folder.path().file_name().expect("a named folder").display();
+        command
+            .env("HOME", home)
+            .env("LC_ALL", "C.UTF-8")
+            .env("ERL_AFLAGS", format!("{ERLANG_FLAGS} -setcookie {cookie}"))
+            .env("ERL_EPMD_PORT", self.mapper.port.to_string())
+            .env("RABBITMQ_CONF_ENV_FILE", home.join("rabbitmq-env.conf"))
+            .env("RABBITMQ_NODENAME", &self.name);
+        command
+    }
 }
 
 impl RabbitMq {
@@ -44,23 +88,41 @@ impl RabbitMq {
         Self::launch(&conf, "[].", &[&["rabbitmq_management"], plugins].concat(), Some(port))
     }
 
-    fn launch(conf: &str, advanced: &str, plugins: &[&str], http_port: Option<u16>) -> Self {
-        let (folder, port, mapper_port) = (new_folder(), free_port(), free_port());
-        let mut mapper =
-            Daemon::start(program("epmd").args(["-d", "-address", "127.0.0.1", "-port", &mapper_port.to_string()]));
-        mapper.await_output("epmd running");
+    /// Starts a cluster with one node for each data folder. `installation` is the prefix of another RabbitMQ than the
+    /// usual one.
+    pub fn start_cluster(data: &[PathBuf], conf: &str, installation: Option<&Path>) -> Vec<Self> {
+        let mapper = Mapper::start();
+        let conf = format!(
+            "cluster_formation.peer_discovery_backend = classic_config\n\
+             cluster_formation.classic_config.nodes.1 = rabbit0@localhost\n{conf}"
+        );
+        let start = |(number, data): (usize, &PathBuf)| {
+            let (name, installation) = (format!("rabbit{number}@localhost"), installation.map(Path::to_owned));
+            let member = Member { name, mapper: mapper.clone(), installation, data: Some(data.clone()) };
+            Self::launch_as(member, &conf, "[].", &[], None)
+        };
+        data.iter().enumerate().map(start).collect()
+    }
 
+    fn launch(conf: &str, advanced: &str, plugins: &[&str], http_port: Option<u16>) -> Self {
+        let member =
+            Member { name: "rabbit@localhost".into(), mapper: Mapper::start(), installation: None, data: None };
+        Self::launch_as(member, conf, advanced, plugins, http_port)
+    }
+
+    fn launch_as(member: Member, conf: &str, advanced: &str, plugins: &[&str], http_port: Option<u16>) -> Self {
+        let (folder, port) = (new_folder(), free_port());
         let home = folder.path();
         let conf = format!("listeners.tcp.1 = 127.0.0.1:{port}\n{conf}\n");
         fs::write(home.join("rabbitmq.conf"), conf).expect("writing rabbitmq.conf");
         fs::write(home.join("advanced.config"), advanced).expect("writing advanced.config");
         fs::write(home.join("enabled_plugins"), format!("[{}].", plugins.join(","))).expect("writing enabled_plugins");
-        let mut command = erlang_program("rabbitmq-server", home, mapper_port);
+        let mut command = member.program("rabbitmq-server", home);
         command
             .env("RABBITMQ_CONFIG_FILE", home.join("rabbitmq.conf"))
             .env("RABBITMQ_ADVANCED_CONFIG_FILE", home.join("advanced.config"))
             .env("RABBITMQ_ENABLED_PLUGINS_FILE", home.join("enabled_plugins"))
-            .env("RABBITMQ_MNESIA_BASE", home.join("data"))
+            .env("RABBITMQ_MNESIA_BASE", member.data.clone().unwrap_or_else(|| home.join("data")))
             .env("RABBITMQ_LOG_BASE", home)
             .env("RABBITMQ_LOGS", "-")
             .env("RABBITMQ_DIST_PORT", free_port().to_string())
@@ -69,7 +131,7 @@ impl RabbitMq {
             .env("RUNNING_UNDER_SYSTEMD", "true");
         let mut node = Daemon::start_in(folder, &command, "KILL", None);
         await_greeting(&mut node, port);
-        Self { node, port, http_port, mapper_port, _mapper: mapper }
+        Self { node, port, http_port, member }
     }
 
     /// The one node that the tests of this binary share.
@@ -96,9 +158,19 @@ impl RabbitMq {
     /// Runs `rabbitmqctl` on this node, and returns what it printed.
     pub fn ctl(&self, arguments: &[&str]) -> String {
         let port = free_port().to_string();
-        let mut command = erlang_program("rabbitmqctl", self.node.folder.path(), self.mapper_port);
+        let mut command = self.member.program("rabbitmqctl", self.node.folder.path());
         command.env("RABBITMQ_CTL_DIST_PORT_MIN", &port).env("RABBITMQ_CTL_DIST_PORT_MAX", &port);
         output_of(command.args(arguments))
+    }
+
+    /// The node's name in its cluster.
+    pub fn name(&self) -> &str {
+        &self.member.name
+    }
+
+    /// Stops the node in good order.
+    pub fn terminate(&mut self) {
+        self.node.terminate();
     }
 
     /// Kills the node.
@@ -121,16 +193,4 @@ fn await_greeting(node: &mut Daemon, port: u16) {
         stream.read_exact(&mut [0])
     };
     node.await_until("greet a client", |_| greets().is_ok());
-}
-
-fn erlang_program(name: &str, home: &Path, mapper_port: u16) -> Command {
-    let mut command = program(name);
-    command
-        .env("HOME", home)
-        .env("LC_ALL", "C.UTF-8")
-        .env("ERL_AFLAGS", ERLANG_FLAGS)
-        .env("ERL_EPMD_PORT", mapper_port.to_string())
-        .env("RABBITMQ_CONF_ENV_FILE", home.join("rabbitmq-env.conf"))
-        .env("RABBITMQ_NODENAME", "rabbit@localhost");
-    command
 }
