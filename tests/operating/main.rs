@@ -10,6 +10,7 @@ mod dashboards;
 mod deploy;
 mod doctor;
 mod examples;
+mod files;
 mod monitoring;
 mod moving;
 mod prometheus;
