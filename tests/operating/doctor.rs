@@ -3,7 +3,7 @@
 use ackord_test_servers::{Daemon, Redis, free_port, output_of};
 use serde_json::json;
 
-use crate::site::{Answer, Site, ackord, watch};
+use crate::site::{Answer, Site, ackord, file, watch};
 
 on_each_broker!(a_sound_deployment_passes, queues_that_could_drop_or_strand_messages_are_named);
 
@@ -144,4 +144,20 @@ fn a_parked_outbox_row_is_named() {
 fn a_blocked_broker_is_named() {
     let site = Site::bundled(&["min_free_disk_bytes = 1_000_000_000_000_000_000"]);
     watch(|| Answer::of(&mut site.managed("doctor")), |answer| answer.has("alarms", "problem", "want of disk"));
+}
+
+#[test]
+fn a_management_url_with_tls_needs_a_known_authority() {
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let (certificate, key, port) =
+        (file(&identity.cert.pem()), file(&identity.signing_key.serialize_pem()), free_port());
+    let mut command = ackord(&format!("broker --amqp 127.0.0.1:0 --http 127.0.0.1:{port}"));
+    let mut broker =
+        Daemon::start(command.arg("--tls-certificate").arg(certificate.path()).arg("--tls-key").arg(key.path()));
+    broker.await_output("listening");
+    let doctor = |query: &str| {
+        Answer::of(&mut ackord(&format!("doctor --management https://guest:guest@127.0.0.1:{port}{query}")))
+    };
+    assert!(doctor("").has("management", "problem", "certificate"));
+    assert!(doctor(&format!("?cacertfile={}", certificate.path().display())).has("management", "ok", "0 queue"));
 }

@@ -7,6 +7,7 @@ mod site;
 
 mod alerts;
 mod dashboards;
+mod dead;
 mod deploy;
 mod doctor;
 mod examples;
