@@ -1,6 +1,6 @@
 //! A headers exchange routes by a message's headers: all of a binding's must match, or any one.
 
-use ackord::{Binding, Bus, Delivery, Message, Subscription};
+use ackord::{Binding, Bus, Delivery, Message};
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -14,7 +14,8 @@ async fn main() -> anyhow::Result<()> {
             .argument("fragile", true)
             .argument("abroad", true);
         let heard = heard.clone();
-        bus.subscribe(Subscription::new(name).binding(binding))
+        bus.subscribe(name)
+            .binding(binding)
             .handle(async move |parcel: Delivery<Message>| Ok(heard.send(format!("{name}: {}", parcel.id()))?))
             .await?;
     }
