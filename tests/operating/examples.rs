@@ -45,7 +45,7 @@ const OUTPUTS: [(&str, &[&str]); 8] = [
 
 pub fn example(name: &str) -> Command {
     let program = Path::new(env!("CARGO_BIN_EXE_ackord")).with_file_name("examples").join(name);
-    assert!(program.exists(), "{} is not built; give `cargo test` --examples too", program.display());
+    assert!(program.exists(), "{} is not built; run `cargo build --examples`", program.display());
     Command::new(program)
 }
 

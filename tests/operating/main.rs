@@ -1,6 +1,6 @@
 //! What a team operates: metrics, dashboards, alerts, deployment files, examples and the runbook, on real servers.
 //!
-//! The examples must be built, which `cargo test` does unless it is given `--test`; then add `--examples`.
+//! `cargo test` builds the examples unless it is given `--test`. Then run `cargo build --examples` first.
 
 #[macro_use]
 mod site;

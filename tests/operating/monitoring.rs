@@ -51,24 +51,20 @@ fn every_panel_has_data_and_the_counts_are_those_injected() {
     let buses = runtime.block_on(start_service(&site, &redis));
     let prometheus = Prometheus::start("prometheus.yml", &site, port);
     let (delivery, broker) = (queries("delivery"), queries("broker"));
-    let counts = || {
-        // At any other time than a scrape's, `increase` adds its guess for the time since.
-        let scraped = prometheus.values(r#"timestamp(up{job="orders"} == 1)"#, None).pop();
-        Vec::from_iter(delivery[..5].iter().map(|(title, query)| (&**title, prometheus.values(query, scraped))))
-    };
+    let counts = || Vec::from_iter(delivery[..5].iter().map(|(title, query)| (&**title, prometheus.values(query))));
     let expecting = |counts: [usize; 5]| {
         let titles = ["Duplicates", "Consumer nacks", "Broker nacks", "Returns", "Dead letters"];
         Vec::from_iter(titles.into_iter().zip(counts.map(|count| vec![count as f64])))
     };
     watch(counts, |seen| *seen == expecting([0; 5]));
-    watch(|| prometheus.values("sum(up)", None), |targets| *targets == [3.0]);
+    watch(|| prometheus.values("sum(up)"), |targets| *targets == [3.0]);
 
     runtime.block_on(inject(&buses));
     let settled = r#"sum(ackord_deliveries_total{outcome!="retried"})"#;
-    watch(|| prometheus.values(settled, None), |count| *count == [(ORDERS + DUPLICATES) as f64]);
+    watch(|| prometheus.values(settled), |count| *count == [(ORDERS + DUPLICATES) as f64]);
     watch(counts, |seen| *seen == expecting([DUPLICATES, FAILING_ONCE + POISONED, NACKED, UNROUTABLE, POISONED]));
     for (series, count) in [("ackord_broker_nacked_total", NACKED), ("ackord_broker_returned_total", UNROUTABLE)] {
-        watch(|| prometheus.values(series, None), |seen| *seen == [count as f64]);
+        watch(|| prometheus.values(series), |seen| *seen == [count as f64]);
     }
     let empty = || Vec::from_iter(delivery.iter().chain(&broker).filter(|(_, query)| !prometheus.has_data(query)));
     watch(empty, Vec::is_empty);
@@ -101,8 +97,8 @@ fn the_queue_alerts_read_rabbitmqs_metrics() {
     site.publish("--key idle.dead", 0..1);
     let prometheus = Prometheus::start("prometheus.rabbitmq.yml", &site, free_port());
     let depth = format!(r#"ackord:queue_messages_ready{{vhost="{}",queue="idle"}}"#, site.vhost);
-    watch(|| prometheus.values(&depth, None), |depth| *depth == [4.0]);
-    watch(|| prometheus.values(r#"count(ALERTS{queue="idle"}) by (alertname)"#, None), |alerts| alerts.len() == 2);
+    watch(|| prometheus.values(&depth), |depth| *depth == [4.0]);
+    watch(|| prometheus.values(r#"count(ALERTS{queue="idle"}) by (alertname)"#), |alerts| alerts.len() == 2);
 
     let rules = read_repository("deploy/prometheus/alerts.yml");
     let names = rules.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|name| name.starts_with("rabbitmq_"));

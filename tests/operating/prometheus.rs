@@ -35,16 +35,16 @@ impl Prometheus {
         Self { port, _server: server }
     }
 
-    /// The values of an instant query, now or at a time in seconds.
-    pub fn values(&self, query: &str, time: Option<f64>) -> Vec<f64> {
+    /// The values of an instant query.
+    pub fn values(&self, query: &str) -> Vec<f64> {
         let request = ureq::get(format!("http://127.0.0.1:{}/api/v1/query", self.port)).query("query", query);
-        let response = request.query_pairs(time.map(|time| ("time", time.to_string()))).call();
-        let answer: Value = response.unwrap_or_else(|error| panic!("{query}: {error}")).body_mut().read_json().unwrap();
+        let answer: Value =
+            request.call().unwrap_or_else(|error| panic!("{query}: {error}")).body_mut().read_json().unwrap();
         let samples = answer["data"]["result"].as_array().unwrap();
         samples.iter().map(|sample| sample["value"][1].as_str().unwrap().parse().unwrap()).collect()
     }
 
     pub fn has_data(&self, query: &str) -> bool {
-        self.values(query, None).iter().any(|value| value.is_finite())
+        self.values(query).iter().any(|value| value.is_finite())
     }
 }
