@@ -97,7 +97,7 @@ impl Management {
         let call = move || {
             let mut response = request.call().map_err(|error| format!("gave no answer ({error})"))?;
             match response.status().as_u16() {
-                401 | 403 => Err("refused the login; it takes a user with the management tag".to_owned()),
+                401 | 403 => Err("refused the login; the user needs the management tag".to_owned()),
                 status if !expected.contains(&status) => Err(format!("answered {}", response.status())),
                 _ => (response.body_mut().with_config().limit(ANSWER_BYTES).read_json())
                     .map_err(|error| format!("gave an answer that cannot be read ({error})")),

@@ -86,7 +86,7 @@ impl Deployment {
         let mut findings = Vec::new();
         let bus = self.connect().await;
         findings.push(match &bus {
-            Ok(_) => Finding::ok("broker", "it takes the login"),
+            Ok(_) => Finding::ok("broker", "it accepts the login"),
             Err(gap) => Finding::of_gap("broker", gap.clone()),
         });
         let listing = self.survey(&mut findings).await;
@@ -100,9 +100,10 @@ impl Deployment {
         let subscriptions =
             if self.subscriptions.is_empty() { subscriptions_among(listed) } else { self.subscriptions.clone() };
         match &bus {
-            Err(_) => findings.push(Finding::not_checked("consumers", "it takes a connection to the broker")),
+            Err(_) => findings.push(Finding::not_checked("consumers", "needs a connection to the broker")),
             Ok(_) if subscriptions.is_empty() && listing.is_err() => {
-                findings.push(Finding::not_checked("consumers", "it takes subscriptions' names or the management API"));
+                findings
+                    .push(Finding::not_checked("consumers", "needs the subscriptions' names or the management API"));
             }
             Ok(bus) => {
                 for subscription in &subscriptions {
@@ -116,7 +117,7 @@ impl Deployment {
 
         let Ok((mut listed, is_rabbitmq)) = listing else {
             findings.extend(
-                ["alarms", "queue limits"].map(|check| Finding::not_checked(check, "it takes the management API")),
+                ["alarms", "queue limits"].map(|check| Finding::not_checked(check, "needs the management API")),
             );
             return findings;
         };

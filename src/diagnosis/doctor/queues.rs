@@ -36,7 +36,7 @@ pub(super) async fn check_subscription(bus: &Bus, name: &str) -> Vec<Finding> {
         findings.push(Finding::warning(
             "dead letters",
             format!("{name} has {letters} dead letter(s)"),
-            format!("see why with `ackord dead list --queue {name} --by-error`, mend the cause, and replay them"),
+            "see why with `ackord dead list --by-error`, mend the cause, and replay them",
         ));
     }
     findings

@@ -32,7 +32,7 @@ pub(super) async fn check_dedup(deployment: &Deployment, load: Load) -> Checked<
     let mut findings = vec![match (refused, dedup.forget("", &["doctor"]).await) {
         (Some(refused), _) if report.eviction.is_none() => refused,
         (_, Err(error)) => Finding::of_gap("dedup", error.into()),
-        (_, Ok(())) => Finding::ok("dedup", "it takes writes"),
+        (_, Ok(())) => Finding::ok("dedup", "it accepts writes"),
     }];
     let Some(used) = report.used_bytes else { return Ok(findings) };
     findings.push(match &report.eviction {
@@ -62,9 +62,10 @@ fn check_memory(report: &StoreReport, used: f64, Load { per_second, retention }:
     let limit = report.limit_bytes.map(|bytes| bytes as f64);
 
     let of_limit = limit.map_or(" and has no maxmemory".into(), |limit| format!(" of {}", megabytes(limit)));
-    let outlook = per_second.zip(projected).map_or("a projection takes a rate of messages".into(), |(rate, bytes)| {
-        format!("{rate:.1} marks a second for {} take {}", format_duration(retention), megabytes(bytes))
-    });
+    let outlook =
+        per_second.zip(projected).map_or("there is no rate of messages to project from".into(), |(rate, bytes)| {
+            format!("{rate:.1} marks a second for {} take {}", format_duration(retention), megabytes(bytes))
+        });
     let text = format!("Redis uses {}{of_limit}; {outlook}", megabytes(used));
     let raise = format!("raise `maxmemory` to {} or more, or shorten the retention", megabytes(needed * 1.5));
     match limit {
