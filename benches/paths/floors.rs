@@ -24,9 +24,9 @@ pub async fn run(rig: &Rig) -> Result<()> {
     // The drivers have no common trait that is short to name.
     macro_rules! on_database {
         ($store:literal, $pool:expr, $writers:literal, $bytes:literal) => {
-            let open = async |columns| {
+            let open = async |schema| {
                 let pool = $pool;
-                sqlx::raw_sql(AssertSqlSafe(format!("CREATE TABLE rows ({columns})"))).execute(&pool).await?;
+                sqlx::raw_sql(schema).execute(&pool).await?;
                 anyhow::Ok(pool)
             };
             let marks = async |_: &str| {
@@ -36,7 +36,7 @@ pub async fn run(rig: &Rig) -> Result<()> {
                     for value in [0, 1] {
                         let mut upsert = sqlx::QueryBuilder::new("INSERT INTO rows ");
                         upsert.push_values(&keys, |mut row, key| _ = row.push_bind(key).push_bind(value));
-                        upsert.push("ON CONFLICT (key) DO UPDATE SET value = excluded.value");
+                        upsert.push("ON CONFLICT (key) DO UPDATE SET expires = excluded.expires");
                         upsert.build().execute(&pool).await?;
                     }
                 }
@@ -46,19 +46,25 @@ pub async fn run(rig: &Rig) -> Result<()> {
 
             let commits = async |_: &str| {
                 let (pool, count, started) = (open(MARKS).await?, rig.scaled(5000), Instant::now());
-                let commit = async |key| {
+                let commit = async |key: String| {
+                    sqlx::query("INSERT INTO rows VALUES ($1, 0)").bind(&key).execute(&pool).await?;
                     let mut transaction = pool.begin().await?;
-                    sqlx::query("INSERT INTO rows VALUES ($1, 1)").bind(key).execute(&mut *transaction).await?;
+                    sqlx::query("UPDATE rows SET expires = 1 WHERE key = $1")
+                        .bind(key)
+                        .execute(&mut *transaction)
+                        .await?;
                     transaction.commit().await
                 };
                 stream::iter(keys(count)).map(commit).buffer_unordered($writers).try_collect::<()>().await?;
                 Ok(rate(count, started))
             };
-            rig.row(concat!("floor: ", $store, " commits"), commits).await?;
+            rig.row(concat!("floor: ", $store, " claim and commit"), commits).await?;
 
             let drains = async |_: &str| {
-                let (pool, count) =
-                    (open(concat!("number INTEGER PRIMARY KEY, body ", $bytes)).await?, rig.bodies(300_000));
+                let (pool, count) = (
+                    open(concat!("CREATE TABLE rows (number INTEGER PRIMARY KEY, body ", $bytes, ")")).await?,
+                    rig.bodies(300_000),
+                );
                 let numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < $1)";
                 let fill = AssertSqlSafe(format!("{numbers} INSERT INTO rows SELECT i, $2 FROM n"));
                 sqlx::query(fill).bind(count as i32).bind(&rig.body[..]).execute(&pool).await?;
@@ -74,7 +80,8 @@ pub async fn run(rig: &Rig) -> Result<()> {
             rig.row(concat!("floor: ", $store, " drains"), drains).await?;
         };
     }
-    const MARKS: &str = "key TEXT PRIMARY KEY, value INTEGER";
+    const MARKS: &str =
+        "CREATE TABLE rows (key TEXT PRIMARY KEY, expires INTEGER); CREATE INDEX expiry ON rows (expires)";
     on_database!("sqlite", rig.sqlite().await?, 1, "BLOB");
     on_database!("postgres", PgPool::connect(&rig.database("postgres")).await?, 10, "BYTEA");
     Ok(())

@@ -61,13 +61,14 @@ impl<D: Sql> SqlDedup<D> {
                 [(**key).into(), Param::Bytes(&entry.value), Param::Number(entry.remaining.map_or(0, millis))]
             })
             .collect();
-        let upsert = |rows: &str| {
+        let upsert = |[key, value, keep]: [String; 3], rows: &str| {
+            // SQLite needs a WHERE to tell this ON from a join's.
             format!(
-                "INSERT INTO ackord_dedup (key, value, expires) VALUES {rows} \
+                "INSERT INTO ackord_dedup (key, value, expires) SELECT {key}, {value}, {now} + {keep} FROM {rows} WHERE true \
                  ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires = excluded.expires"
             )
         };
-        work.insert(upsert, |[key, value, keep]| format!("({key}, {value}, {now} + {keep})"), &rows).await?;
+        work.insert(upsert, &rows).await?;
         work.commit().await.map(|()| found)
     }
 

@@ -1,6 +1,8 @@
 //! Messages that are safe on disk and not yet at the broker: the operator's view, and the seam for other stores.
 
+mod batch;
 mod content;
+mod hold;
 mod intake;
 mod relay;
 mod retry;

@@ -1,28 +1,22 @@
-//! Moves rows from the outbox to the broker.
-//!
-//! Relays take turns through a hold that lapses, which only saves duplicates. Order rests on one rule that holds
-//! whoever sends: a row goes out only when every earlier row of its key is confirmed or gone.
+//! Moves rows from the outbox to the broker: when to look, and what to read.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use tokio::select;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
+use tokio::{join, select};
 use tokio_util::sync::CancellationToken;
 
+use super::hold::{DELETE_INTERVAL, Hold};
 use super::intake::within_deadline;
-use super::{Intake, ROWS_PER_KEY, ReadyRow, Setback, Settlement, content};
+use super::{Intake, ReadyRow, batch};
+use crate::Error;
 use crate::backoff::Backoff;
-use crate::error::{abridge, describe};
-use crate::publisher::{Origin, Publisher};
-use crate::{Error, Message};
+use crate::error::describe;
+use crate::publisher::Publisher;
 
 const BATCH: usize = 4096;
 const BATCH_BYTES: usize = 16 << 20;
-const HOLD: Duration = Duration::from_secs(5);
 /// A relay with nothing to do gives the hold back after this long, so that another can start at once.
 const KEEP_HOLD: Duration = Duration::from_millis(100);
 /// A commit cannot be seen from outside without slowing the writer, so the relay looks often after a sign of
@@ -35,27 +29,16 @@ const FLUSH: Duration = Duration::from_secs(2);
 pub(crate) struct Relay {
     intake: Arc<Intake>,
     publisher: Arc<Publisher>,
-    name: String,
-    held_since: Option<Instant>,
-}
-
-struct Item {
-    number: i64,
-    attempts: u32,
-    message: Message,
-}
-
-/// The rows of one key, which go out one after another.
-#[derive(Default)]
-struct Chain {
-    items: Vec<Item>,
-    /// The key has rows that are not ready, before or after these.
-    has_held_rows: bool,
+    hold: Hold,
+    /// In a backlog, the batch that was read while the last one was being sent.
+    ahead: Vec<ReadyRow>,
+    /// When a busy relay next asks whether a waiting row is due.
+    look_at: Instant,
 }
 
 impl Relay {
     pub fn new(intake: Arc<Intake>, publisher: Arc<Publisher>) -> Self {
-        Self { intake, publisher, name: uuid::Uuid::now_v7().to_string(), held_since: None }
+        Self { hold: Hold::new(intake.clone()), intake, publisher, ahead: Vec::new(), look_at: Instant::now() }
     }
 
     pub async fn run(mut self, closing: CancellationToken) {
@@ -64,7 +47,7 @@ impl Relay {
         let mut active_at = Instant::now();
         while !closing.is_cancelled() {
             if !*available.borrow_and_update() {
-                self.give_back().await;
+                self.hold.give_back().await;
                 select! { _ = available.changed() => continue, () = closing.cancelled() => return }
             }
             let pause = match self.turn().await {
@@ -82,7 +65,7 @@ impl Relay {
                 }
             };
             if active_at.elapsed() > KEEP_HOLD {
-                self.give_back().await;
+                self.hold.give_back().await;
             }
             select! {
                 () = sleep(pause) => {}
@@ -92,120 +75,56 @@ impl Relay {
         }
         let deadline = Instant::now() + FLUSH;
         while *available.borrow() && Instant::now() < deadline && matches!(self.turn().await, Ok(None)) {}
-        self.give_back().await;
+        self.hold.give_back().await;
     }
 
     /// Sends one batch, or says how long it is until there may be one.
     async fn turn(&mut self) -> Result<Option<Duration>, Error> {
-        let store = self.intake.outbox.0.clone();
-        let outlook = within_deadline(store.outlook()).await?;
-        let is_due = outlook.next_due == Some(Duration::ZERO);
-        if !outlook.ready && !is_due {
-            return Ok(Some(outlook.next_due.unwrap_or(Duration::MAX)));
+        let mut rows = std::mem::take(&mut self.ahead);
+        self.hold.tend().await?;
+        let mut is_due = false;
+        if self.hold.confirmed().is_empty() || Instant::now() >= self.look_at {
+            let outlook = within_deadline(self.intake.outbox.0.outlook()).await?;
+            let next_due = outlook.next_due.unwrap_or(Duration::MAX);
+            (is_due, self.look_at) = (next_due.is_zero(), Instant::now() + next_due.min(DELETE_INTERVAL));
+            if !outlook.ready && !is_due {
+                return Ok(Some(if self.hold.confirmed().is_empty() { next_due } else { SHORTEST_PAUSE }));
+            }
         }
-        if self.held_since.is_none_or(|since| since.elapsed() > HOLD / 2) {
-            let asked_at = Instant::now();
-            self.held_since = within_deadline(store.hold(&self.name, HOLD)).await?.then_some(asked_at);
-            if self.held_since.is_none() {
+        if !self.hold.is_fresh() {
+            // Another relay may have had the outbox since they were read.
+            rows.clear();
+            if !self.hold.take().await? {
                 // Wake-ups are left waiting: asking again at each publish would only load the database.
                 sleep(KEEP_HOLD / 4).await;
                 return Ok(Some(Duration::MAX));
             }
         }
+        if rows.is_empty() {
+            rows = self.read(is_due, self.hold.confirmed()).await?;
+        }
+        if rows.is_empty() {
+            return Ok(Some(self.look_at.duration_since(Instant::now())));
+        }
+
+        let is_full = rows.len() == BATCH || rows.iter().map(|row| row.content.len()).sum::<usize>() > BATCH_BYTES / 2;
+        let taken: Option<Vec<_>> =
+            is_full.then(|| self.hold.confirmed().iter().copied().chain(rows.iter().map(|row| row.number)).collect());
+        let read_ahead = async { self.read(is_due, &taken?).await.ok() };
+        let (settlement, ahead) = select! {
+            both = async { join!(batch::send(rows, &self.publisher, &self.intake.policy), read_ahead) } => both,
+            never = self.hold.keep() => match never {},
+        };
+        // After a setback, what was read ahead does not know that a key is held.
+        self.ahead = ahead.filter(|_| settlement.only_deletes()).unwrap_or_default();
+        self.hold.settle(settlement).await.map(|()| None)
+    }
+
+    async fn read(&self, is_due: bool, except: &[i64]) -> Result<Vec<ReadyRow>, Error> {
+        let store = &self.intake.outbox.0;
         if is_due {
             within_deadline(store.promote(BATCH)).await?;
         }
-        let rows = within_deadline(store.ready(BATCH, BATCH_BYTES)).await?;
-        let settlement = self.send_holding(rows).await;
-        let asked_at = Instant::now();
-        self.held_since = within_deadline(store.settle(&self.name, HOLD, &settlement)).await?.then_some(asked_at);
-        self.intake.metrics.relayed.increment(settlement.sent.len() as u64);
-        self.intake.removed(settlement.sent.len());
-        Ok(None)
+        within_deadline(store.ready(except, BATCH, BATCH_BYTES)).await
     }
-
-    async fn send_holding(&self, rows: Vec<ReadyRow>) -> Settlement {
-        let renew = async {
-            loop {
-                sleep(HOLD / 4).await;
-                // Not `hold`: a hold that was lost and won back would let an outdated settlement through.
-                _ = self.intake.outbox.0.settle(&self.name, HOLD, &Settlement::default()).await;
-            }
-        };
-        select! { settlement = self.send(rows) => settlement, never = renew => never }
-    }
-
-    async fn send(&self, rows: Vec<ReadyRow>) -> Settlement {
-        let mut settlement = Settlement::default();
-        let (unkeyed, chains) = sort(rows, &mut settlement);
-        let mut chains: Vec<_> =
-            chains.into_iter().map(|(key, chain)| (key, chain.has_held_rows, chain.items.into_iter())).collect();
-
-        // The rows without a key and the first of each key go at once; each confirm then frees the next of its key.
-        let mut round: Vec<_> = unkeyed.into_iter().map(|item| (item, None)).collect();
-        round.extend(
-            chains.iter_mut().enumerate().filter_map(|(index, (.., items))| Some((items.next()?, Some(index)))),
-        );
-        round.sort_by_key(|(item, _)| item.number);
-        let mut receipts = FuturesUnordered::new();
-        loop {
-            for (Item { number, attempts, message }, chain) in round.drain(..) {
-                let receipt = self.publisher.send(message, Origin::Relay).await;
-                receipts.push(async move { (number, attempts, chain, receipt.await) });
-            }
-            let Some((number, attempts, chain, result)) = receipts.next().await else { break };
-            match result {
-                Ok(_) => {
-                    settlement.sent.push(number);
-                    round.extend(chain.and_then(|index| Some((chains[index].2.next()?, chain))));
-                }
-                Err(error) => {
-                    let (attempts, wait) = self.intake.policy.after(attempts, &error.refusal);
-                    if wait.is_none() {
-                        tracing::error!(id = error.message().id(), %error, "an outbox row is parked");
-                    }
-                    settlement.setbacks.push(Setback { number, attempts, wait, error: abridge(&error.to_string()) });
-                }
-            }
-        }
-
-        for (key, has_held_rows, unsent) in chains {
-            if has_held_rows || unsent.len() > 0 {
-                settlement.keys.push(key);
-            }
-            settlement.behind.extend(unsent.map(|item| item.number));
-        }
-        settlement
-    }
-
-    async fn give_back(&mut self) {
-        if self.held_since.take().is_some() {
-            _ = timeout(HOLD, self.intake.outbox.0.hold(&self.name, Duration::ZERO)).await;
-        }
-    }
-}
-
-/// Groups rows by key, and settles those that cannot go out in this batch.
-fn sort(rows: Vec<ReadyRow>, settlement: &mut Settlement) -> (Vec<Item>, HashMap<String, Chain>) {
-    let (mut unkeyed, mut chains) = (Vec::new(), HashMap::<_, Chain>::new());
-    for ReadyRow { number, content, attempts, first_held } in rows {
-        let Some(message) = content::decode(content) else {
-            settlement.setbacks.push(Setback { number, attempts, error: "the row is damaged".into(), wait: None });
-            // Its key is unknown here, so no later row may go before the store has seen it parked.
-            break;
-        };
-        let Some(key) = message.ordering_key() else {
-            unkeyed.push(Item { number, attempts, message });
-            continue;
-        };
-        let chain = chains.entry(key.to_owned()).or_default();
-        let waits = first_held.is_some_and(|held| held < number) || chain.items.len() == ROWS_PER_KEY;
-        chain.has_held_rows |= waits || first_held.is_some();
-        if waits {
-            settlement.behind.push(number);
-        } else {
-            chain.items.push(Item { number, attempts, message });
-        }
-    }
-    (unkeyed, chains)
 }

@@ -51,8 +51,12 @@ pub(crate) async fn insert_in<D: Sql>(
     }
 }
 
+fn listed_numbers<D: Sql>() -> String {
+    format!("SELECT CAST(value AS BIGINT) FROM {}", D::VALUES)
+}
+
 fn numbered<D: Sql>() -> String {
-    format!("number {}", D::among(&format!("SELECT CAST(value AS BIGINT) FROM {}", D::VALUES)))
+    format!("number {}", D::among(&listed_numbers::<D>()))
 }
 
 async fn advance<D: Sql>(work: &mut Work<D>, keys: &[String]) -> sqlx::Result<()> {
@@ -107,7 +111,7 @@ impl<D: Sql> OutboxStore for SqlOutbox<D> {
         run(async {
             let mut work = self.0.write().await?;
             let rows: Vec<_> = rows.iter().map(params).collect();
-            work.insert(|rows| format!("{COLUMNS} VALUES {rows}"), |row| format!("({})", values::<D>(row)), &rows)
+            work.insert(|columns, rows| format!("{COLUMNS} SELECT {} FROM {rows}", values::<D>(columns)), &rows)
                 .await?;
             work.commit().await
         })
@@ -141,29 +145,34 @@ impl<D: Sql> OutboxStore for SqlOutbox<D> {
                  ORDER BY due, number LIMIT $1 {skip_locked}"
             );
             let sql = format!("UPDATE ackord_outbox SET state = 0, due = 0 WHERE number {}", D::among(&due));
-            self.change(sql, &[Number(limit.div_ceil(2) as i64)]).await?;
+            self.change(sql, &[Number(limit as i64)]).await?;
         }
         Ok(())
     }
 
-    async fn ready(&self, mut limit: usize, limit_bytes: usize) -> Result<Vec<ReadyRow>, Error> {
-        const READY: &str = "FROM ackord_outbox AS ready WHERE state = 0 ORDER BY due, number LIMIT $1";
+    async fn ready(&self, except: &[i64], mut limit: usize, limit_bytes: usize) -> Result<Vec<ReadyRow>, Error> {
+        let (except, listed) = (list(except), listed_numbers::<D>());
+        let ready = format!(
+            "FROM ackord_outbox AS ready WHERE state = 0 AND number NOT IN ({listed}) ORDER BY due, number LIMIT $2"
+        );
         run(async {
             let mut work = self.0.read().await?;
-            let size = format!("SELECT count(*), CAST(sum(size) AS BIGINT) FROM (SELECT length(content) AS size {READY}) AS sizes");
+            let size = format!("SELECT count(*), CAST(sum(size) AS BIGINT) FROM (SELECT length(content) AS size {ready}) AS sizes");
             loop {
-                let sizes = work.fetch_one(&size, &[Number(limit as i64)]).await?;
+                let sizes = work.fetch_one(&size, &[(*except).into(), Number(limit as i64)]).await?;
                 let (rows, bytes) = (D::count(&sizes, 0)? as usize, D::count(&sizes, 1)? as usize);
-                if rows <= 1 || bytes <= limit_bytes {
+                if rows == 0 {
+                    return work.commit().await.map(|()| Vec::new());
+                } else if rows == 1 || bytes <= limit_bytes {
                     break;
                 }
                 limit = (rows * limit_bytes / bytes).clamp(1, rows * 3 / 4);
             }
             let sql = format!(
                 "SELECT number, content, attempts, CASE WHEN ordering_key IS NOT NULL THEN (SELECT number FROM ackord_outbox \
-                 WHERE ordering_key = ready.ordering_key AND state >= 2 ORDER BY number LIMIT 1) END {READY}"
+                 WHERE ordering_key = ready.ordering_key AND state >= 2 ORDER BY number LIMIT 1) END {ready}"
             );
-            let rows = work.fetch(sql, &[Number(limit as i64)]).await?;
+            let rows = work.fetch(sql, &[(*except).into(), Number(limit as i64)]).await?;
             work.commit().await?;
             let read = |row: D::Row| {
                 Ok(ReadyRow {

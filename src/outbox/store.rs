@@ -105,6 +105,12 @@ pub struct Settlement {
     pub keys: Vec<String>,
 }
 
+impl Settlement {
+    pub(super) fn only_deletes(&self) -> bool {
+        self.setbacks.is_empty() && self.behind.is_empty() && self.keys.is_empty()
+    }
+}
+
 /// Whether there is work.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Outlook {
@@ -140,12 +146,12 @@ pub trait OutboxStore: Send + Sync + 'static {
     /// Gives `relay` the outbox for `time`, unless another relay has it. Zero gives it back.
     async fn hold(&self, relay: &str, time: Duration) -> Result<bool, Error>;
 
-    /// Makes up to `limit` due rows ready, earliest first.
+    /// Makes due rows ready, earliest first: up to `limit` scheduled ones, and as many retrying ones.
     async fn promote(&self, limit: usize) -> Result<(), Error>;
 
-    /// The ready rows with the lowest numbers, in order, from one snapshot: at most `limit`, and at most
-    /// `limit_bytes` of content unless there is only one. A row that commits late must still be found.
-    async fn ready(&self, limit: usize, limit_bytes: usize) -> Result<Vec<ReadyRow>, Error>;
+    /// The ready rows with the lowest numbers but for `except`, in order, from one snapshot: at most `limit`, and at
+    /// most `limit_bytes` of content unless there is only one. A row that commits late must still be found.
+    async fn ready(&self, except: &[i64], limit: usize, limit_bytes: usize) -> Result<Vec<ReadyRow>, Error>;
 
     /// Applies the settlement and extends the hold by `time`, or does nothing and returns false if another
     /// relay has taken the hold since.

@@ -48,6 +48,9 @@ pub trait Dialect: Driver {
     /// A condition that looks each of the query's results up in an index.
     fn among(query: &str) -> String;
 
+    /// For a statement that uses each parameter once, in order.
+    fn placeholder(position: usize) -> String;
+
     fn begin_handler(timeout: Duration, lease: Duration) -> String;
 }
 
@@ -142,6 +145,11 @@ impl Dialect for sqlx::Sqlite {
         format!("IN ({query})")
     }
 
+    // SQLite finds a named parameter by walking all the others.
+    fn placeholder(_position: usize) -> String {
+        "?".into()
+    }
+
     fn begin_handler(_timeout: Duration, _lease: Duration) -> String {
         "BEGIN IMMEDIATE; SAVEPOINT ackord_handler".into()
     }
@@ -180,6 +188,10 @@ impl Dialect for sqlx::Postgres {
 
     fn among(query: &str) -> String {
         format!("= ANY(ARRAY({query}))")
+    }
+
+    fn placeholder(position: usize) -> String {
+        format!("${position}")
     }
 
     fn begin_handler(timeout: Duration, lease: Duration) -> String {

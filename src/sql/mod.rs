@@ -62,20 +62,21 @@ impl<D: Sql> Work<D> {
         self.fetch(sql, params).await?.pop().ok_or(sqlx::Error::RowNotFound)
     }
 
-    /// Inserts rows of `N` parameters. `row` writes one row's values, given its placeholders.
+    /// Inserts rows of `N` parameters. `statement` is given the names of their columns, and a table of them.
     pub async fn insert<const N: usize>(
         &mut self,
-        statement: impl Fn(&str) -> String,
-        row: impl Fn([String; N]) -> String,
+        statement: impl Fn([String; N], &str) -> String,
         mut rows: &[[Param<'_>; N]],
     ) -> sqlx::Result<()> {
         // Few sizes of statement, so that they stay prepared.
-        for size in [64, 16, 4, 1] {
+        for size in [256, 64, 16, 4, 1] {
             if rows.len() < size {
                 continue;
             }
-            let placeholders = |index: usize| std::array::from_fn(|column| format!("${}", index * N + column + 1));
-            let sql = statement(&(0..size).map(|index| row(placeholders(index))).collect::<Vec<_>>().join(", "));
+            let row =
+                |index| std::array::from_fn::<_, N, _>(|column| D::placeholder(index * N + column + 1)).join(", ");
+            let table = format!("(VALUES ({})) AS given", (0..size).map(row).collect::<Vec<_>>().join("), ("));
+            let sql = statement(std::array::from_fn(|column| format!("column{}", column + 1)), &table);
             while let Some(chunk) = rows.split_off(..size) {
                 self.execute(&sql, chunk.as_flattened()).await?;
             }

@@ -93,11 +93,11 @@ impl OutboxStore for MemoryOutbox {
         })
     }
 
-    async fn ready(&self, limit: usize, limit_bytes: usize) -> Result<Vec<ReadyRow>, Error> {
+    async fn ready(&self, except: &[i64], limit: usize, limit_bytes: usize) -> Result<Vec<ReadyRow>, Error> {
         self.with(|state, _| {
             let mut bytes = 0;
-            let ready = state.rows.iter().filter(|(_, row)| row.row.state == Ready).take(limit).enumerate();
-            let fitting = ready.take_while(|(index, (_, row))| {
+            let ready = state.rows.iter().filter(|(number, row)| row.row.state == Ready && !except.contains(number));
+            let fitting = ready.take(limit).enumerate().take_while(|(index, (_, row))| {
                 bytes += row.row.content.len();
                 *index == 0 || bytes <= limit_bytes
             });

@@ -73,7 +73,7 @@ async fn rows_come_in_order_within_both_limits(store: &dyn OutboxStore) {
     store.insert(&rows).await.unwrap();
     assert!(store.outlook().await.unwrap().ready);
     let contents = async |limit, bytes| {
-        store.ready(limit, bytes).await.unwrap().into_iter().map(|row| row.content).collect::<Vec<_>>()
+        store.ready(&[], limit, bytes).await.unwrap().into_iter().map(|row| row.content).collect::<Vec<_>>()
     };
     assert_eq!(contents(1000, 1 << 20).await, rows.iter().map(|row| row.content.clone()).collect::<Vec<_>>());
     assert_eq!(
@@ -86,6 +86,8 @@ async fn rows_come_in_order_within_both_limits(store: &dyn OutboxStore) {
         store.list(before[9], 2, None).await.unwrap().iter().map(|row| &*row.id).collect::<Vec<_>>(),
         ["10", "11"]
     );
+    let rest = store.ready(&[before[0], before[2]], 3, 1 << 20).await.unwrap();
+    assert_eq!(rest.iter().map(|row| row.number).collect::<Vec<_>>(), [before[1], before[3], before[4]]);
     assert_eq!(store.list(0, 10, Some("77")).await.unwrap()[0].number, before[77]);
     clear(store).await;
     store.insert(&rows[..1]).await.unwrap();
@@ -132,7 +134,8 @@ async fn a_held_key_is_reported_and_advances_a_page_at_a_time(store: &dyn Outbox
         .insert(&[row("fresh", Some(key), Ready, Duration::ZERO), row("other", Some("other"), Ready, Duration::ZERO)])
         .await
         .unwrap();
-    let held = async || store.ready(10, 1 << 20).await.unwrap().iter().map(|row| row.first_held).collect::<Vec<_>>();
+    let held =
+        async || store.ready(&[], 10, 1 << 20).await.unwrap().iter().map(|row| row.first_held).collect::<Vec<_>>();
     assert_eq!(held().await, [Some(all[0]), None]);
 
     settle(store, Settlement { setbacks: fail(None), ..Default::default() }).await;
@@ -163,7 +166,7 @@ async fn scheduled_rows_come_due_or_are_cancelled(store: &dyn OutboxStore) {
 
     store.insert(&[row("now", Some("k"), Ready, Duration::ZERO)]).await.unwrap();
     assert!(
-        store.ready(10, 1 << 20).await.unwrap().iter().all(|row| row.first_held.is_none()),
+        store.ready(&[], 10, 1 << 20).await.unwrap().iter().all(|row| row.first_held.is_none()),
         "a scheduled row holds its key"
     );
     assert_eq!(

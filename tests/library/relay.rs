@@ -46,6 +46,7 @@ on_each_database!(
     a_message_is_sent_if_and_only_if_its_transaction_commits,
     keys_keep_their_order_across_nacks_cuts_and_several_relays,
     a_stuck_key_holds_up_no_other_and_its_parked_row_waits_for_an_operator,
+    a_setback_holds_its_key_in_a_backlog_of_several_batches,
     a_delayed_message_comes_on_time_unless_it_is_cancelled,
     a_dead_relays_rows_go_to_another,
 );
@@ -108,6 +109,20 @@ async fn keys_keep_their_order_across_nacks_cuts_and_several_relays<D: Sql>(worl
         let index: usize = index.parse().unwrap();
         assert!(last.insert(key.to_owned(), index).is_none_or(|before| before < index), "{id} came late");
     }
+}
+
+async fn a_setback_holds_its_key_in_a_backlog_of_several_batches<D: Sql>(world: World, pool: Pool<D>) {
+    let writer = with_outbox(&world, &pool).without_relay().await.unwrap();
+    let stuck = |message: Message| message.with_ordering_key("stuck");
+    let others = (0..4200).map(|id| world.message(id).with_ordering_key(id.to_string()));
+    let first = stuck(Message::to_queue(world.name("missing"), ""));
+    accepted(writer.publish_all([first].into_iter().chain(others).chain([stuck(world.message("next"))])).await);
+
+    let bus = with_outbox(&world, &pool).require(Subscription::new(&world.queue)).await.unwrap();
+    let outbox = bus.outbox().unwrap();
+    eventually("the others have gone", async || outbox.backlog().await.unwrap().rows <= 2).await;
+    assert_eq!(outbox.list(0, 10, Some("next")).await.unwrap().len(), 1, "it overtook the row before it");
+    await_depth(&bus, &world.queue, 4200).await;
 }
 
 async fn a_stuck_key_holds_up_no_other_and_its_parked_row_waits_for_an_operator<D: Sql>(world: World, pool: Pool<D>) {

@@ -106,8 +106,8 @@ impl OutboxStore for Doomed {
         self.store.hold(relay, time).await.inspect(|_| reach(Step::Held, self.step))
     }
 
-    async fn ready(&self, limit: usize, limit_bytes: usize) -> Result<Vec<ReadyRow>, Error> {
-        let rows = self.store.ready(limit, limit_bytes).await?;
+    async fn ready(&self, except: &[i64], limit: usize, limit_bytes: usize) -> Result<Vec<ReadyRow>, Error> {
+        let rows = self.store.ready(except, limit, limit_bytes).await?;
         reach(Step::Read, self.step);
         if self.step == Step::Sent {
             println!("sending");
