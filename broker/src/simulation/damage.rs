@@ -29,7 +29,7 @@ fn a_flipped_byte_is_harmless_or_is_reported_and_the_rest_salvaged() {
     let (mut reported, mut lost) = (0, 0);
     for seed in 0..12 {
         let mut coverage = Coverage::default();
-        let mut simulation = Simulation::new(seed, false, &mut coverage);
+        let mut simulation = Simulation::new(seed, None, &mut coverage);
         let sound = used_folder(&mut simulation);
         let whole = observe(sound.duplicate()).unwrap();
         for _ in 0..25 {
@@ -43,7 +43,7 @@ fn a_flipped_byte_is_harmless_or_is_reported_and_the_rest_salvaged() {
             disk.corrupt(&name, offset as usize);
             let place = format!("seed {seed}, {name} at {offset}");
 
-            let into = SimulatedDisk::new(0, false);
+            let into = SimulatedDisk::new(0, None);
             let report = store::salvage(Arc::new(disk.clone()), Arc::new(into.clone()), 8192, 1).expect(&place);
             match observe(disk) {
                 Ok(view) => assert_eq!(view, whole, "{place}"),

@@ -67,6 +67,14 @@ fn rename(names: &mut BTreeMap<String, usize>, naming: &Naming) {
     }
 }
 
+/// What a sync makes durable.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Synced {
+    Segment,
+    Checkpoint,
+    Names,
+}
+
 #[derive(Clone, Default)]
 struct State {
     inodes: Vec<Inode>,
@@ -77,8 +85,7 @@ struct State {
     fuel: Option<u32>,
     /// The sync that fails also forgets its dirty pages, as Linux does.
     forgetful: bool,
-    /// Syncs of the log's segments do nothing.
-    lying: bool,
+    skipped: Option<Synced>,
     seed: u64,
 }
 
@@ -111,8 +118,9 @@ impl State {
 pub struct SimulatedDisk(Arc<Mutex<State>>);
 
 impl SimulatedDisk {
-    pub fn new(seed: u64, lying: bool) -> Self {
-        Self(Arc::new(Mutex::new(State { seed, lying, ..State::default() })))
+    /// The `skipped` syncs succeed and do nothing, as if the broker had left them out.
+    pub fn new(seed: u64, skipped: Option<Synced>) -> Self {
+        Self(Arc::new(Mutex::new(State { seed, skipped, ..State::default() })))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -188,7 +196,9 @@ impl Disk for SimulatedDisk {
     fn sync(&self) -> io::Result<()> {
         let mut state = self.state();
         state.spend()?;
-        (state.synced_names, state.unsynced_names) = (state.names.clone(), Vec::new());
+        if state.skipped != Some(Synced::Names) {
+            (state.synced_names, state.unsynced_names) = (state.names.clone(), Vec::new());
+        }
         Ok(())
     }
 
@@ -237,10 +247,13 @@ impl DiskFile for SimulatedFile {
     fn sync(&mut self) -> io::Result<()> {
         let state = &mut *self.disk.state();
         let (outcome, mut random) = (state.spend(), state.random());
-        let is_segment = state.names.iter().any(|(name, &inode)| inode == self.inode && name.ends_with(".log"));
+        let kind = state.names.iter().find(|&(_, &inode)| inode == self.inode).and_then(|(name, _)| match name {
+            _ if name.ends_with(".log") => Some(Synced::Segment),
+            _ => name.starts_with("checkpoint").then_some(Synced::Checkpoint),
+        });
         let inode = &mut state.inodes[self.inode];
         match outcome {
-            Ok(()) if state.lying && is_segment => {}
+            Ok(()) if kind.is_some() && kind == state.skipped => {}
             Ok(()) => inode.unsynced.drain(..).for_each(|edit| edit.apply(&mut inode.synced)),
             Err(_) if state.forgetful => inode.tear(&mut random),
             Err(_) => {}

@@ -19,7 +19,7 @@ use crate::engine::Engine;
 use crate::store::{self, Batch, Chore, Disk, Store, Ticket, Writer};
 use crate::{Config, Error};
 use clients::{Client, Work};
-use disk::SimulatedDisk;
+use disk::{SimulatedDisk, Synced};
 use model::{Model, QUEUES};
 
 const LIVES: usize = 4;
@@ -55,8 +55,8 @@ struct Simulation<'a> {
 }
 
 impl<'a> Simulation<'a> {
-    fn new(seed: u64, lying_disk: bool, coverage: &'a mut Coverage) -> Self {
-        let (disk, random) = (SimulatedDisk::new(seed, lying_disk), StdRng::seed_from_u64(seed));
+    fn new(seed: u64, skipped: Option<Synced>, coverage: &'a mut Coverage) -> Self {
+        let (disk, random) = (SimulatedDisk::new(seed, skipped), StdRng::seed_from_u64(seed));
         Self { disk, model: Model::new(1000), random, next_id: 0, coverage }
     }
 
@@ -202,7 +202,7 @@ fn every_confirmed_change_survives_any_crash() {
     let (first, end) = seeds.split_once("..").expect("the seeds are a range, such as 0..10000");
     let mut coverage = Coverage::default();
     for seed in first.parse().unwrap()..end.parse().unwrap() {
-        let run = std::panic::AssertUnwindSafe(|| Simulation::new(seed, false, &mut coverage).run());
+        let run = std::panic::AssertUnwindSafe(|| Simulation::new(seed, None, &mut coverage).run());
         if let Err(problem) = std::panic::catch_unwind(run).unwrap_or_else(|_| Err("it panicked".into())) {
             panic!("seed {seed}: {problem}");
         }
@@ -214,8 +214,10 @@ fn every_confirmed_change_survives_any_crash() {
 }
 
 #[test]
-fn the_simulation_fails_when_the_log_is_not_synced() {
-    let fails = |&seed: &u64| Simulation::new(seed, true, &mut Coverage::default()).run().is_err();
-    let failures = (0..10).filter(fails).count();
-    assert!(failures >= 7, "only {failures} of 10 seeds noticed");
+fn the_simulation_fails_when_a_sync_is_left_out() {
+    for skipped in [Synced::Segment, Synced::Checkpoint, Synced::Names] {
+        let fails = |&seed: &u64| Simulation::new(seed, Some(skipped), &mut Coverage::default()).run().is_err();
+        let failures = (0..10).filter(fails).count();
+        assert!(failures >= 7, "only {failures} of 10 seeds noticed that {skipped:?} was not synced");
+    }
 }
