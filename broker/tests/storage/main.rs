@@ -6,6 +6,7 @@
 mod client;
 mod damage;
 mod folder;
+mod kept;
 mod kills;
 mod orders;
 mod server;
