@@ -99,7 +99,8 @@ pub fn topology(mut broker: Process) -> Result<()> {
         (0..3).map(|_| FLOW.measure(&contestant)).collect::<Result<_>>().map(median)
     };
     record("empty: flow-256B, per second", flow(&broker)?);
-    record("empty: publishes to a topic exchange, per second", topic_rate(&broker)?);
+    let unhindered = topic_rate(&broker)?;
+    record("empty: publishes to a topic exchange, per second", unhindered);
     record("empty: memory after those, MiB", broker.anonymous_mib()?);
 
     let (mut admin, name) = (Client::connect(&broker.url)?, |index: u64| format!("queue.{}", index % QUEUES));
@@ -128,7 +129,9 @@ pub fn topology(mut broker: Process) -> Result<()> {
     record("memory with the connections too, MiB", broker.anonymous_mib()?);
 
     record("full: flow-256B, per second", flow(&broker)?);
-    record("full: publishes to a topic exchange, per second", topic_rate(&broker)?);
+    let hindered = topic_rate(&broker)?;
+    record("full: publishes to a topic exchange, per second", hindered);
+    require("full: cost of such a publish over its cost when empty", unhindered / hindered, 2.0)?;
     let mut template = Template::new(256);
     let spread = || {
         publish_all(&mut admin, BINDINGS, WINDOW, |client, index| {

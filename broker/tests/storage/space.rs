@@ -4,7 +4,7 @@ use amq_protocol::protocol::{AMQPClass, connection};
 
 use crate::client::Client;
 use crate::orders::{PERSISTENT, body, files, size, table};
-use crate::server::{SMALL_SEGMENTS, await_condition, connect, start};
+use crate::server::{Process, SMALL_SEGMENTS, await_condition, connect, start};
 use crate::traffic::{Template, consume_all, publish_all};
 
 const SEGMENT: usize = 65536;
@@ -56,6 +56,35 @@ fn space_comes_back_although_an_idle_queue_has_a_message_in_every_file() {
     await_condition("the folder has shrunk", || size(data.path()) < 20 * SEGMENT);
     broker.stop().unwrap();
     drain(connect(&start(data.path(), "").unwrap()), "idle", 50);
+}
+
+/// A figure from one of the files that Linux keeps about a process.
+fn figure(broker: &mut Process, file: &str, label: &str) -> usize {
+    let text = std::fs::read_to_string(format!("/proc/{}/{file}", broker.daemon.pid().unwrap())).unwrap();
+    text.split(label).nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+}
+
+#[test]
+fn a_backlog_is_neither_held_in_memory_nor_read_by_a_start() {
+    const SETTINGS: &str = "segment_bytes = 1048576";
+    const MESSAGES: u64 = 300_000;
+    let data = tempfile::tempdir().unwrap();
+    let mut broker = Process::start(data.path(), SETTINGS);
+    let (mut client, mut template) = (broker.connect(), Template::new(100));
+    client.declare("orders", table([])).unwrap();
+    let mut memory_after = |count| {
+        publish_all(&mut client, count, 500, |client, number| template.publish(client, "", "orders", number)).unwrap();
+        figure(&mut broker, "status", "RssAnon:") << 10
+    };
+    let (before, after) = (memory_after(50_000), memory_after(MESSAGES));
+    // An index entry alone has 40 bytes.
+    assert!(after < before + 10 * MESSAGES as usize, "memory grew from {before} to {after} bytes");
+    drop(broker);
+
+    let mut broker = Process::start(data.path(), SETTINGS);
+    let (read, held) = (figure(&mut broker, "io", "rchar:"), size(data.path()));
+    assert!(read < held / 4, "a start read {read} of {held} bytes");
+    assert_eq!(u64::from(broker.connect().count("orders").unwrap()), 50_000 + MESSAGES);
 }
 
 /// Publishes until the broker says that the connection is blocked, and returns what it said.
