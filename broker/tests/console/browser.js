@@ -89,6 +89,8 @@ class Visitor {
 }
 
 async function inBrowser(scenario) {
+  // Some of Playwright's calls have no deadline of their own.
+  pause(3 * PATIENCE_MS).then(() => assert.fail("the scenario hangs"));
   const browser = await chromium.launch({
     executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim(),
     // Chromium refuses to start in its sandbox as root.

@@ -27,6 +27,8 @@ async function visitOtherSite(context) {
   assert.match(page.frames()[1].url(), /^chrome-error:/);
   const [response] = await Promise.all([page.waitForResponse(/orders\/get$/), page.getByRole("button").click()]);
   assert.equal(response.status(), 403);
+  // Closing a page in the middle of a navigation can wait for ever.
+  await page.waitForURL(/orders\/get$/);
   await page.close();
 }
 
