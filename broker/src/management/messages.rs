@@ -9,7 +9,7 @@ use super::failure::Failure;
 use super::fields::{Fields, Shown, short_string};
 use super::form::Form;
 use super::listing::to_json;
-use crate::engine::{Engine, Fate, Fetched, Outcome, Published};
+use crate::engine::{Engine, Fate, Fetched, Outcome, Published, Refusal};
 use crate::link::{Content, Properties};
 use crate::wire::table::{Table, Value};
 
@@ -85,7 +85,9 @@ pub async fn publish(call: Call) -> Reply {
     let published = call.change(move |engine, call| {
         found(call.exchange("exchange", engine)?)?;
         check_alarms(engine)?;
-        Ok(call.operate(engine)?.publish(&content)?)
+        // RabbitMQ passes the channel's error on whole, and with this status whatever its code.
+        let refused = |Refusal { code, text }| Failure::bad_request(format!("{} {text}", code as u16));
+        call.operate(engine)?.publish(&content).map_err(refused)
     });
     match published.await? {
         Published::Refused => Err(Failure::bad_request("Unable to publish message. Check queue limits.")),
