@@ -149,3 +149,34 @@ impl Engine {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use amq_protocol::frame::{AMQPFrame, gen_frame};
+    use amq_protocol::protocol::{AMQPClass, connection};
+
+    use super::*;
+    use crate::engine::connection::Phase;
+    use crate::store::{MemoryDisk, Store};
+
+    /// The engine has no sockets, so a client can be said to come from anywhere.
+    fn admits_guest_from(peer: &str) -> bool {
+        let (store, _) = Store::open(Arc::new(MemoryDisk::default()), 1 << 20, 0).unwrap();
+        let mut engine = Engine::new(Config::default(), store, 0, 0).unwrap();
+        let (key, mechanism, response) =
+            (engine.accept(peer.parse().unwrap()), "PLAIN".into(), "\0guest\0guest".into());
+        let start = connection::AMQPMethod::StartOk(connection::StartOk { mechanism, response, ..Default::default() });
+        let frame = gen_frame(&AMQPFrame::Method(0, AMQPClass::Connection(start)))(Vec::new().into()).unwrap().write;
+        engine.receive(key, b"AMQP\0\0\x09\x01");
+        engine.receive(key, &frame);
+        engine.connections[key].phase == Phase::AwaitingTuneOk
+    }
+
+    #[test]
+    fn guest_logs_in_from_loopback_only() {
+        assert_eq!(["127.0.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"].map(admits_guest_from), [true; 3]);
+        assert_eq!(["192.0.2.1:1", "[2001:db8::1]:1"].map(admits_guest_from), [false; 2]);
+    }
+}

@@ -67,11 +67,11 @@ fn a_user_needs_tags_and_one_kind_of_password() {
 }
 
 #[test]
-fn a_change_of_tags_alone_keeps_the_password() {
+fn a_user_that_is_put_with_tags_alone_loses_its_password() {
     on_both(|host| {
         let user = host.user("");
         host.play(&format!(r#"PUT users/{user} {{"tags": "management"}} -> 204"#));
-        host.play_as(&user, "GET whoami -> 200");
+        host.play_as(&user, r#"GET whoami -> 401 {"reason": "Not_Authorized"}"#);
     });
 }
 

@@ -69,11 +69,12 @@ fn definitions_make_the_round_trip_and_the_imported_users_log_in() {
         let clear = r#"DELETE vhosts/moving -> 204
             POST users/bulk-delete {"users": ["moving-clerk", "moving-till", "newcomer"]} -> 204"#;
         there.play(clear);
+        there.play(r#"PUT users/newcomer {"password": "earlier", "tags": "management"} -> 201"#);
         there.must("POST", "definitions", exported.clone());
         check_moved_in(rabbitmq);
         assert_eq!(about("moving", &there.get("definitions")), about("moving", &original));
         there.play(r#"GET users/newcomer -> 200 {"password_hash": "", "tags": ["management"]}"#);
-        rabbitmq.api("newcomer", "").play("GET whoami -> 401");
+        rabbitmq.api("newcomer", "earlier").play("GET whoami -> 401");
         there.play(clear);
 
         here.must("POST", "definitions", exported);

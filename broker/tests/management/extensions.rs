@@ -1,9 +1,10 @@
 //! What only the bundled broker's API does.
 
 use serde_json::json;
+use sha2::Sha256;
 
 use crate::api::Api;
-use crate::nodes::{Node, PASSWORD, on_bundled};
+use crate::nodes::{Node, PASSWORD, on_bundled, salted};
 
 #[test]
 fn a_peek_leaves_no_mark_and_a_move_keeps_the_order() {
@@ -58,7 +59,8 @@ fn a_token_follows_its_user_until_a_logout_or_a_new_password() {
             nobody.with("authorization", &format!("Bearer {}", answer["token"].as_str().unwrap()))
         });
         first.play("GET nodes -> 200\nDELETE login -> 204\nGET whoami -> 401");
-        host.play(&format!(r#"PUT users/{user} {{"tags": "management"}} -> 204"#));
+        let hash = salted::<Sha256>(PASSWORD);
+        host.play(&format!(r#"PUT users/{user} {{"tags": "management", "password_hash": "{hash}"}} -> 204"#));
         second.play("GET nodes -> 401\nGET whoami -> 200");
         host.play(&format!(r#"PUT users/{user} {{"tags": "management", "password": "another"}} -> 204"#));
         second.play("GET whoami -> 401");
@@ -74,6 +76,17 @@ fn a_request_from_another_site_is_refused() {
             guest.with(header, value).play("PUT vhosts/new -> 403");
         }
         guest.with("origin", &format!("http://127.0.0.1:{}", host.node.http)).play("PUT vhosts/new -> 201");
+    });
+}
+
+#[test]
+fn what_a_virtual_host_cannot_have_is_refused_by_name() {
+    on_bundled(|host| {
+        host.play(
+            r#"PUT vhosts/$host {"default_queue_type": "stream"} -> 400 {"reason": "*stream"}
+            PUT vhosts/$host {"tracing": true} -> 400 {"reason": "*tracing"}
+            PUT vhosts/$host {"protected_from_deletion": true} -> 400 {"reason": "*protected_from_deletion"}"#,
+        );
     });
 }
 

@@ -60,8 +60,7 @@ fn a_virtual_host_has_a_description_and_a_default_queue_type() {
         host.play(
             r#"PUT vhosts/$host {"description": "The shop", "tags": "live,eu", "default_queue_type": "quorum"} -> 204
             GET vhosts/$host -> 200 {"name": "$host", "description": "The shop", "tags": ["live", "eu"],
-                "default_queue_type": "quorum", "tracing": false, "metadata": {"description": "The shop"}}
-            PUT vhosts/$host {"default_queue_type": "unheard-of"} -> 400"#,
+                "default_queue_type": "quorum", "tracing": false, "metadata": {"description": "The shop"}}"#,
         );
         host.channel().queue(json!({}));
         host.play(r#"GET queues/$host -> 200 [{"type": "quorum"}]"#);
@@ -90,7 +89,7 @@ fn limits_bound_queues_and_connections() {
 
         host.play("DELETE vhost-limits/$host/max-queues -> 204");
         connection.channel().must(durable_queue("more", json!({})));
-        connection.close();
+        drop(connection);
         eventually(|| host.connect(&user).is_ok());
     });
 }

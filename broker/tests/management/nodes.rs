@@ -19,7 +19,13 @@ pub const PASSWORD: &str = "open-sesame";
 
 /// Tests share the read lock. One that exports or imports all definitions takes the write lock.
 static RABBITMQ: LazyLock<RwLock<RabbitMq>> = LazyLock::new(|| {
-    RwLock::new(RabbitMq::start_managed(&[], "log.console.level = critical\ncollect_statistics_interval = 500"))
+    // By default its figures lag by five seconds, twice over.
+    let conf = "log.console.level = critical
+collect_statistics_interval = 500
+management.sample_retention_policies.global.minute = 1
+management.sample_retention_policies.basic.minute = 1
+management.sample_retention_policies.detailed.10 = 1";
+    RwLock::new(RabbitMq::start_managed(&[], conf))
 });
 
 #[derive(Clone, Copy)]

@@ -82,7 +82,8 @@ fn the_api_acts_within_the_callers_permissions() {
             PUT exchanges/$host/more {"type": "direct"} -> 401
             POST bindings/$host/e/amq.topic/q/mine {} -> 401
             POST exchanges/$host/amq.default/publish
-                {"routing_key": "mine", "payload": "", "payload_encoding": "string", "properties": {}} -> 401
+                {"routing_key": "mine", "payload": "", "payload_encoding": "string", "properties": {}}
+                -> 400 {"reason": "*403 ACCESS_REFUSED - write access to exchange 'amq.default'"}
             POST queues/$host/theirs/get {"count": 1, "ackmode": "ack_requeue_true", "encoding": "auto"} -> 401
             DELETE queues/$host/theirs/contents -> 401
             DELETE queues/$host/theirs -> 401

@@ -114,8 +114,8 @@ fn an_exchange_gains_and_loses_an_alternate() {
         let send = |body| channel.publish(&exchange, "unbound", BasicProperties::default(), body);
         send("before");
         host.play(&format!(
-            r#"PUT policies/$host/strays {{"pattern": "^exchange", "definition": {{"alternate-exchange": "amq.fanout"}}}}
-                -> 201
+            r#"PUT policies/$host/strays
+                {{"pattern": "^exchange", "definition": {{"alternate-exchange": "amq.fanout"}}}} -> 201
             GET exchanges/$host/{exchange} -> 200 {{"policy": "strays"}}"#
         ));
         send("during");

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::api::escape;
-use crate::client::consume;
+use crate::client::{consume, eventually};
 use crate::nodes::on_both;
 
 #[test]
@@ -17,14 +17,14 @@ fn exchanges_are_declared_shown_and_deleted() {
             GET exchanges/$host/orders -> 200 {"name": "orders", "vhost": "$host", "type": "topic", "durable": true,
                 "auto_delete": false, "internal": false, "arguments": {"note": [1, "a"]}}
             PUT exchanges/$host/plain {"type": "direct"} -> 201
-            GET exchanges/$host/plain -> 200 {"durable": true, "auto_delete": false, "arguments": {}}
+            GET exchanges/$host/plain -> 200 {"durable": false, "auto_delete": false, "arguments": {}}
             GET exchanges/$host/amq.default -> 200 {"name": "", "type": "direct"}
             GET exchanges/$host?columns=name -> 200 [{"name": ""}, {"name": "amq.direct"}, {"name": "amq.fanout"},
                 {"name": "amq.headers"}, {"name": "amq.match"}, {"name": "amq.rabbitmq.trace"}, {"name": "amq.topic"},
                 {"name": "orders", "type": null}, {"name": "plain"}]
             PUT exchanges/$host/odd {"type": "unheard-of"} -> 400 {"reason": "*unheard-of"}
             PUT exchanges/$host/odd {"type": -> 400 {"error": "bad_request"}
-            PUT exchanges/$host/amq.mine {"type": "direct"} -> 401 {"reason": "*reserved prefix"}
+            PUT exchanges/$host/amq.mine {"type": "direct"} -> 401 {"error": "not_authorised"}
             PUT exchanges/nowhere/odd {"type": "direct"} -> 404
             GET exchanges/nowhere -> 404
             DELETE exchanges/$host/amq.topic -> 401
@@ -50,7 +50,7 @@ fn queues_are_declared_shown_and_deleted() {
             PUT queues/$host/safe {"durable": true, "arguments": {"x-queue-type": "quorum"}} -> 201
             GET queues/$host/safe ~> 200 {"type": "quorum", "delivery_limit": 20}
             PUT queues/$host/plain {} -> 201
-            GET queues/$host/plain -> 200 {"durable": true, "auto_delete": false}
+            GET queues/$host/plain -> 200 {"durable": false, "auto_delete": false}
             PUT queues/$host/odd {"durable": true, "arguments": {"x-message-ttl": -1}} -> 400
             PUT queues/$host/odd {"durable": "perhaps"} -> 400
             PUT queues/nowhere/odd {"durable": true} -> 404
@@ -203,7 +203,7 @@ fn depths_counts_and_rates_follow_the_traffic() {
                     "object_totals": {{"queues": 1, "exchanges": 7, "connections": 0}}}}"#
             ),
         );
-        crate::client::eventually(|| {
+        eventually(|| {
             channel.put(&queue, "f");
             let shown = host.node.guest().get(&format!("queues/{}/{queue}", host.name));
             shown["message_stats"]["publish_details"]["rate"].as_f64() > Some(0.0)

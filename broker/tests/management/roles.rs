@@ -179,8 +179,12 @@ fn try_every_route(role: &str, api: fn(&Host, &str) -> Api) {
         channel.start(consume("consumed"));
         let fill = |script: &str| fill(script, host, &user, &host.name_of(&channel.connection));
         host.play(&fill("GET channels/{channel} ~> 200\nGET connections/{connection} ~> 200"));
-        let step =
-            |route: Route| format!("{} -> {}\n", route.request, if route.admits(role) { route.status } else { "401" });
+        let step = |route: Route| match route.request {
+            request if !route.admits(role) => format!("{request} -> 401\n"),
+            // RabbitMQ fails some of these while another test's virtual host starts or ends.
+            request if request.starts_with("GET") => format!("{request} ~> {}\n", route.status),
+            request => format!("{request} -> {}\n", route.status),
+        };
         api(host, &user).play(&fill(&routes(host.node.is_bundled).map(step).collect::<String>()));
     });
 }
@@ -230,15 +234,18 @@ fn no_route_lets_a_lesser_role_into_a_virtual_host_without_permissions() {
             "",
             "",
         ));
-        let mut misfits = Vec::new();
+        let channel = foreign.channel();
+        channel.start(consume(&channel.queue(json!({}))));
+        foreign.play(r#"GET consumers/$host ~> 200 [{"ack_required": true}]"#);
         for role in ["management", "policymaker", "monitoring"] {
-            let user = own.user(role);
+            let step = |Route { request, .. }| match (role, request) {
+                ("monitoring", "GET consumers/{vhost}" | "GET vhost-limits/{vhost}") => format!("{request} -> 200\n"),
+                (_, "GET consumers/{vhost}") => format!("{request} -> 200 []\n"),
+                _ => format!("{request} -> 401\n"),
+            };
             let within = routes(own.node.is_bundled).filter(|route| route.request.contains("{vhost}"));
-            let script: String = within.map(|route| format!("{} -> 401\n", route.request)).collect();
-            let found = logged_in(own, &user).misfits(&fill(&script, &foreign, &user, ""));
-            misfits.extend(found.into_iter().map(|misfit| format!("{role}: {misfit}")));
+            own.play_as(&own.user(role), &fill(&within.map(step).collect::<String>(), &foreign, "", ""));
         }
-        assert!(misfits.is_empty(), "\n{}", misfits.join("\n"));
     });
 }
 

@@ -3,6 +3,9 @@
 //! With `~>` a request is repeated until it fits, since RabbitMQ's figures lag. An expected object names only the
 //! fields that matter, unless it is empty. `null` fits a missing field, and `"*words"` a string that has those words.
 
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
 use serde_json::Value;
 
 use crate::api::{Answer, Api};
@@ -43,31 +46,27 @@ impl Api {
         let ((method, rest), (status, expected)) = (first_word(request), first_word(expected));
         let (path, body) = first_word(rest);
         let expected = (!expected.is_empty()).then(|| serde_json::from_str(expected).expect(step));
-        let deadline = std::time::Instant::now() + PATIENCE;
+        let deadline = Instant::now() + PATIENCE;
         loop {
             let answer = self.send(method, path, body);
             if answer.status.to_string() == status && expected.iter().all(|expected| fits(&answer.body, expected)) {
                 return None;
             }
-            if !step.contains(" ~> ") || std::time::Instant::now() > deadline {
+            if !step.contains(" ~> ") || Instant::now() > deadline {
                 return Some(answer);
             }
-            std::thread::sleep(std::time::Duration::from_millis(50));
+            sleep(Duration::from_millis(50));
         }
     }
 
-    /// Plays every step, and describes those that went otherwise.
-    pub fn misfits(&self, script: &str) -> Vec<String> {
+    /// Plays every step, and then fails with those that went otherwise.
+    #[track_caller]
+    pub fn play(&self, script: &str) {
         let describe = |step: &String| {
             let Answer { status, body, .. } = self.misfit(step)?;
             Some(format!("{step}\n    got {status} {:.1500}", body.to_string()))
         };
-        steps(script).iter().filter_map(describe).collect()
-    }
-
-    #[track_caller]
-    pub fn play(&self, script: &str) {
-        let misfits = self.misfits(script);
+        let misfits: Vec<_> = steps(script).iter().filter_map(describe).collect();
         assert!(misfits.is_empty(), "\n{}", misfits.join("\n"));
     }
 }

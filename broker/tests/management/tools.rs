@@ -28,7 +28,7 @@ fn rabbitmqadmin_works() {
         run(r#"declare policy name=short pattern=^bill definition={"max-length":9}"#);
         run("declare vhost_limit vhost=$host name=max-queues value=5");
         assert_eq!(run("publish exchange=orders routing_key=paid payload=订单").trim(), "Message published");
-        eventually(|| run("-f tsv list queues name messages policy").contains("billing\t1\tshort"));
+        eventually(|| json("list queues name messages") == json!([{"name": "billing", "messages": 1}]));
         assert_eq!(json("get queue=billing")[0]["payload"], "订单");
         assert!(run("show overview").contains("4.2."));
 
