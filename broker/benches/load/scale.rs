@@ -76,19 +76,26 @@ pub fn backlog(mut broker: Process) -> Result<()> {
     drain(&broker, "idle", (0..BACKLOG).step_by(STRAGGLERS as usize))
 }
 
-/// The rate of messages through a topic exchange to one queue, whatever else is bound there.
-fn topic_rate(broker: &Process) -> Result<f64> {
+/// Records the rate of publishes through a topic exchange to one queue, whatever else is bound there.
+/// Returns the broker's CPU time for each, in microseconds, which a busy machine moves less than a rate.
+fn topic_cost(broker: &Process, state: &str) -> Result<f64> {
     const MESSAGES: u64 = 300_000;
     let (mut client, mut template) = (Client::connect(&broker.url)?, Template::new(256));
     client.declare("probe", FieldTable::default())?;
     client.bind("probe", "amq.topic", "order.*.probe.#")?;
     let mut publish =
         |client: &mut Client, number| template.publish(client, "amq.topic", "order.eu.probe.card", number);
-    let rates = (0..3).map(|_| {
-        let rate = rate(MESSAGES, || publish_all(&mut client, MESSAGES, WINDOW, &mut publish));
-        drain(broker, "probe", 0..MESSAGES).and(rate)
-    });
-    rates.collect::<Result<_>>().map(median)
+    let (mut rates, mut costs) = (Vec::new(), Vec::new());
+    for _ in 0..3 {
+        let before = broker.cpu_time()?;
+        rates.push(rate(MESSAGES, || publish_all(&mut client, MESSAGES, WINDOW, &mut publish))?);
+        costs.push(broker.cpu_time()?.saturating_sub(before).as_secs_f64() * 1e6 / MESSAGES as f64);
+        drain(broker, "probe", 0..MESSAGES)?;
+    }
+    let cost = median(costs);
+    record(&format!("{state}: publishes to a topic exchange, per second"), median(rates));
+    record(&format!("{state}: CPU for each of those, µs"), cost);
+    Ok(cost)
 }
 
 pub fn topology(mut broker: Process) -> Result<()> {
@@ -99,8 +106,7 @@ pub fn topology(mut broker: Process) -> Result<()> {
         (0..3).map(|_| FLOW.measure(&contestant)).collect::<Result<_>>().map(median)
     };
     record("empty: flow-256B, per second", flow(&broker)?);
-    let unhindered = topic_rate(&broker)?;
-    record("empty: publishes to a topic exchange, per second", unhindered);
+    let empty_cost = topic_cost(&broker, "empty")?;
     record("empty: memory after those, MiB", broker.anonymous_mib()?);
 
     let (mut admin, name) = (Client::connect(&broker.url)?, |index: u64| format!("queue.{}", index % QUEUES));
@@ -129,9 +135,7 @@ pub fn topology(mut broker: Process) -> Result<()> {
     record("memory with the connections too, MiB", broker.anonymous_mib()?);
 
     record("full: flow-256B, per second", flow(&broker)?);
-    let hindered = topic_rate(&broker)?;
-    record("full: publishes to a topic exchange, per second", hindered);
-    require("full: cost of such a publish over its cost when empty", unhindered / hindered, 2.0)?;
+    require("full: that CPU time over the same when empty", topic_cost(&broker, "full")? / empty_cost, 2.0)?;
     let mut template = Template::new(256);
     let spread = || {
         publish_all(&mut admin, BINDINGS, WINDOW, |client, index| {
