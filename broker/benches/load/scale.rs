@@ -19,6 +19,8 @@ const QUEUES: u64 = 10_000;
 const BINDINGS: u64 = 100_000;
 const CONNECTIONS: u64 = 5_000;
 const WINDOW: u64 = 1000;
+/// Two of the intervals at which the management API samples its rates, so that no run misses their cost.
+const IDLE: Duration = Duration::from_secs(10);
 
 fn record(what: &str, value: f64) {
     println!("{what:60}{value:>14.2}");
@@ -98,6 +100,13 @@ fn topic_cost(broker: &Process, state: &str) -> Result<f64> {
     Ok(cost)
 }
 
+fn require_idle(broker: &Process, state: &str) -> Result<()> {
+    let before = broker.cpu_time()?;
+    std::thread::sleep(IDLE);
+    let used = broker.cpu_time()?.saturating_sub(before);
+    require(&format!("{state}: CPU in ten idle seconds, ms"), used.as_secs_f64() * 1e3, 10.0)
+}
+
 pub fn topology(mut broker: Process) -> Result<()> {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
@@ -105,6 +114,10 @@ pub fn topology(mut broker: Process) -> Result<()> {
         let contestant = Contestant { url: broker.url.clone(), queue_type: None };
         (0..3).map(|_| FLOW.measure(&contestant)).collect::<Result<_>>().map(median)
     };
+    // The port is open before the start is over.
+    Client::connect(&broker.url)?.close()?;
+    std::thread::sleep(Duration::from_secs(1));
+    require_idle(&broker, "empty")?;
     record("empty: flow-256B, per second", flow(&broker)?);
     let empty_cost = topic_cost(&broker, "empty")?;
     record("empty: memory after those, MiB", broker.anonymous_mib()?);
@@ -146,10 +159,9 @@ pub fn topology(mut broker: Process) -> Result<()> {
     };
     record("full: a message through every binding, per second", rate(BINDINGS, spread)?);
     record("full: memory after those, MiB", broker.anonymous_mib()?);
-    std::thread::sleep(Duration::from_secs(1));
-    let before = broker.cpu_time()?;
-    std::thread::sleep(Duration::from_secs(2));
-    require("full: CPU in two idle seconds, ms", (broker.cpu_time()? - before).as_secs_f64() * 1e3, 1.0)?;
+    // By then the last compaction is over, and so is each connection's time for its handshake.
+    std::thread::sleep(IDLE);
+    require_idle(&broker, "full")?;
 
     let started = broker.kill_and_restart()?;
     let waiting = Client::connect(&broker.url)?.declare(&name(QUEUES - 1), FieldTable::default())?;
