@@ -29,12 +29,12 @@ def properties(channel):
         "price": decimal.Decimal("19.99"),
         "nested": {"list": [1, True, None]},
     }
-    placed = datetime.datetime(2024, 5, 6, 7, 8, 9, tzinfo=datetime.timezone.utc)
+    placed = datetime.datetime(2024, 5, 6, 7, 8, 9, tzinfo=datetime.UTC)
     sent = pika.BasicProperties(headers={**headers, "placed": placed}, correlation_id=b"\xff\xfe", delivery_mode=2)
     queue, body = declare(channel), os.urandom(400_000)
     channel.basic_publish("", queue, body, sent)
     _, received, received_body = next(deliveries(channel, queue))
-    check.assertEqual(received.headers.pop("placed").replace(tzinfo=datetime.timezone.utc), placed)
+    check.assertEqual(received.headers.pop("placed").replace(tzinfo=datetime.UTC), placed)
     check.assertEqual((received.headers, received.correlation_id), (headers, b"\xff\xfe"))
     assert received_body == body
 
