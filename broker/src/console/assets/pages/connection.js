@@ -26,6 +26,12 @@ const channelColumns = [
   { title: "Unconfirmed", kind: "number", cell: (channel) => count(channel.messages_unconfirmed) },
 ];
 
+/** @param {Connection} connection */
+function clientFacts({ client_properties: { capabilities, ...properties } = {} }) {
+  const offered = Object.entries(capabilities ?? {}).flatMap(([name, value]) => (value === true ? badge(name) : []));
+  return facts([...fieldFacts(properties), ["capabilities", offered.length > 0 && chips(offered)]]);
+}
+
 /** @param {string} name */
 export function connectionPage(name) {
   const resource = path`connections/${name}`;
@@ -35,7 +41,7 @@ export function connectionPage(name) {
   poll(async () => {
     /** @type {Connection} */
     const connection = await get(resource);
-    update(client, facts(fieldFacts(connection.client_properties)));
+    update(client, clientFacts(connection));
     update(
       details,
       facts([

@@ -22,7 +22,7 @@ import { connectionLink } from "./connections.js";
 
 /** @type {Column<Consumer>[]} */
 const consumerColumns = [
-  { title: "Tag", cell: (consumer) => h("code", {}, consumer.consumer_tag) },
+  { title: "Tag", kind: "name", cell: (consumer) => h("code", {}, consumer.consumer_tag) },
   {
     title: "Connection",
     cell: ({ channel_details: { connection_name } }) => connection_name && connectionLink(connection_name),
