@@ -6,10 +6,12 @@ use std::time::Duration;
 use ackord::sqlx::{self, PgPool};
 use ackord::{Bus, Message, outbox::Outbox};
 use anyhow::Result;
-use lapin::options::BasicGetOptions;
+use futures_util::StreamExt;
+use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
 use lapin::{Channel, Connection};
 use tokio::runtime::Runtime;
 
+use crate::drill::SHORT_PATIENCE;
 use crate::journal::Entry;
 use crate::order::{Desk, EXCHANGE, Order};
 use crate::rig::{Rig, amqp_url};
@@ -91,9 +93,14 @@ impl Operator {
     /// The IDs in a queue, which is emptied if `take` is set.
     pub fn ids_in(&self, queue: &str, take: bool) -> Result<Vec<String>> {
         self.at_broker(async |channel| {
-            let mut ids = Vec::new();
-            while let Some(got) = channel.basic_get(queue.into(), BasicGetOptions { no_ack: take }).await? {
-                ids.extend(got.properties.message_id().as_ref().map(ToString::to_string));
+            let passive = QueueDeclareOptions { passive: true, ..Default::default() };
+            let waiting = channel.queue_declare(queue.into(), passive, Default::default()).await?.message_count();
+            // An ordered queue refuses `basic.get`.
+            let options = BasicConsumeOptions { no_ack: take, ..Default::default() };
+            let consumer = channel.basic_consume(queue.into(), "".into(), options, Default::default()).await?;
+            let (mut deliveries, mut ids) = (consumer.take(waiting as usize), Vec::new());
+            while let Ok(Some(delivery)) = tokio::time::timeout(SHORT_PATIENCE, deliveries.next()).await {
+                ids.extend(delivery?.properties.message_id().as_ref().map(ToString::to_string));
             }
             Ok(ids)
         })
