@@ -8,12 +8,28 @@ use ackord::{Message, Subscription};
 use ackord_test_servers::output_of;
 use anyhow::{Context, Result, ensure};
 
+use crate::certificates::Certificates;
 use crate::rig::{Rig, publish, rate};
-use crate::servers::ACKORD;
+use crate::servers::{ACKORD, per_second, start_broker};
 
 pub async fn run(rig: &Rig) -> Result<()> {
     rig.row("command: publish", async |queue| publish_lines(rig, queue).await).await?;
-    rig.row("command: consume", async |queue| consume(rig, queue).await).await
+    rig.row("command: consume", async |queue| consume(rig, queue).await).await?;
+    for mode in ["publish", "consume"] {
+        rig.row(&format!("command: bench, {mode} over TLS"), async |_| over_tls(rig, mode)).await?;
+    }
+    Ok(())
+}
+
+fn over_tls(rig: &Rig, mode: &str) -> Result<String> {
+    let certificates = Certificates::new();
+    let [_, certificate, key] = certificates.server_files();
+    let (_broker, port) = start_broker(&[("--tls-certificate", &certificate), ("--tls-key", &key)]);
+    let mut bench = Command::new(ACKORD);
+    bench.args(["bench", "--json", "--mode", mode, "--dedup", &rig.empty_redis()]);
+    bench.args(["--broker", &format!("amqps://127.0.0.1:{port}/%2f?{}", certificates.client_query())]);
+    bench.args(["--size", &rig.body.len().to_string(), "--messages", &rig.bodies(200_000).to_string()]);
+    Ok(format!("{:>9.0} a second", per_second(&mut bench)?))
 }
 
 pub fn ackord(rig: &Rig, arguments: &[&str]) -> Command {

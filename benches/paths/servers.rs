@@ -2,17 +2,24 @@
 
 use std::process::Command;
 
-use ackord_test_servers::{Daemon, free_port};
+use ackord_test_servers::{Daemon, free_port, output_of};
+use anyhow::{Context, Result};
 
 pub const ACKORD: &str = env!("CARGO_BIN_EXE_ackord");
 
-/// `ackord broker`, and its AMQP port.
-pub fn start_broker(arguments: &[&str]) -> (Daemon, u16) {
+/// `ackord broker` with further flags, and its AMQP port.
+pub fn start_broker(flags: &[(&str, &str)]) -> (Daemon, u16) {
     let (mut command, port) = (Command::new(ACKORD), free_port());
-    command.args(["broker", "--http", "127.0.0.1:0", "--amqp", &format!("127.0.0.1:{port}")]).args(arguments);
+    command.args(["broker", "--amqp", &format!("127.0.0.1:{port}")]).env("ACKORD_HTTP", "127.0.0.1:0");
+    command.args(flags.iter().flat_map(|(flag, value)| [flag, value]));
     let mut broker = Daemon::start(&command);
     broker.await_output("listening");
     (broker, port)
+}
+
+/// Runs `ackord bench --json`.
+pub fn per_second(bench: &mut Command) -> Result<f64> {
+    serde_json::from_str::<serde_json::Value>(&output_of(bench))?["per_second"].as_f64().context("no rate")
 }
 
 /// Whether a row's name contains some word on the command line, if there is any.

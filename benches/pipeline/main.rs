@@ -9,11 +9,11 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use ackord::{Bus, BusBuilder, Bytes, Delivery, Message};
-use ackord_test_servers::{RabbitMq, Redis, output_of, redis_cli};
+use ackord_test_servers::{RabbitMq, Redis, redis_cli};
 use anyhow::{Context, Result};
 use baseline::Baseline;
 use futures_util::StreamExt;
-use servers::{ACKORD, is_wanted, start_broker};
+use servers::{ACKORD, is_wanted, per_second, start_broker};
 
 const BODY: &[u8] = &[b'x'; 256];
 const IN_FLIGHT: usize = 512;
@@ -35,8 +35,7 @@ async fn main() -> Result<()> {
         let (mut ours, mut theirs) = (Vec::new(), Vec::new());
         for _ in 0..RUNS {
             redis_cli(redis.port(), &["FLUSHALL"]);
-            let result: serde_json::Value = serde_json::from_str(&output_of(&mut bench))?;
-            ours.push(result["per_second"].as_f64().context("no rate")?);
+            ours.push(per_second(&mut bench)?);
             redis_cli(redis.port(), &["FLUSHALL"]);
             theirs.push(Baseline::connect(&broker, &redis.url()).await?.rate(mode, count).await?);
         }
