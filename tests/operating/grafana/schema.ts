@@ -15,6 +15,7 @@ type PanelOf<Type, Options, Custom> = Omit<Panel, "type" | "options" | "targets"
   fieldConfig: { defaults: Omit<FieldConfig, "custom"> & { custom?: Custom }; overrides: [] };
 };
 
-type Panels = RowPanel | PanelOf<"stat", stat.Options, never> | PanelOf<"timeseries", timeseries.Options, timeseries.FieldConfig>;
+type Panels =
+  RowPanel | PanelOf<"stat", stat.Options, never> | PanelOf<"timeseries", timeseries.Options, timeseries.FieldConfig>;
 
 export type DashboardJson = Plain<Omit<Dashboard, "panels"> & { panels: Panels[] }>;
