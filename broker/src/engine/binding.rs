@@ -25,9 +25,16 @@ impl Engine {
     pub(super) fn unbind_queue(&mut self, channel: ChannelKey, unbind: &queue::Unbind) -> Result<(), Refusal> {
         check_not_default(unbind.exchange.as_str())?;
         let source = self.find_bindable(channel, &unbind.exchange).ok();
-        if let Some((source, queue)) = source.zip(self.look_up_queue(channel, unbind.queue.as_str())?) {
+        let name = self.expand_queue_name(channel, unbind.queue.as_str())?;
+        let queue = self.hosts[self.channels[channel].host].queues.get(name.as_bytes()).copied();
+        if let Some((source, queue)) = source.zip(queue) {
             let key = self.expand_key(queue, &unbind.queue, &unbind.routing_key);
-            self.unbind(&self.new_binding(source, Destination::Queue(queue), key, &unbind.arguments)?);
+            let binding = self.new_binding(source, Destination::Queue(queue), key, &unbind.arguments)?;
+            // Another connection's exclusive queue is locked only if there is something to remove.
+            if self.exchanges[source].outbound.contains(&binding) {
+                self.look_up_queue(channel, name)?;
+                self.unbind(&binding);
+            }
         }
         self.reply_when_durable(channel, false, AMQPClass::Queue(queue::AMQPMethod::UnbindOk(queue::UnbindOk {})));
         Ok(())

@@ -218,6 +218,11 @@ impl Engine {
         channel.unparkings += 1;
         let first = channel.unparkings % consumers.len().max(1);
         consumers.rotate_left(first);
+        // One that its own prefetch holds up would get a place in the rotation too early.
+        consumers.retain(|&key| {
+            let Consumer { prefetch, unacked, .. } = self.consumers[key];
+            prefetch == 0 || unacked < prefetch.into()
+        });
         consumers.into_iter().for_each(|consumer| self.unpark(consumer));
     }
 

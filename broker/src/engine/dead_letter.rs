@@ -133,6 +133,12 @@ impl Engine {
             self.route(exchange, Notes::parse(letter.notes).keys(letter.routing_key, headers), headers, &mut route);
         }
         route.queues.retain(|&target| !is_cycle(headers, &self.queues[target].name));
+        for &target in &route.queues {
+            // Earlier letters of a burst must not fill a queue whose consumers have room for them.
+            if self.queues[target].refuses(&self.store, letter.body.len()) {
+                self.dispatch(target, &mut 0);
+            }
+        }
         let at_least_once = self.queues[key].settings.at_least_once;
         let is_full = |&target: &QueueKey| self.queues[target].refuses(&self.store, letter.body.len());
         if at_least_once && (route.queues.is_empty() || route.queues.iter().any(is_full)) {

@@ -33,7 +33,7 @@ fn with_delivery_count(wire: &[u8], count: u32) -> Vec<u8> {
 }
 
 impl Engine {
-    /// Notes that a queue may have work. It is done by `serve_queues`, never in the middle of something else.
+    /// Notes that a queue may have work. It is left for `serve_queues`, so as not to fall in the middle of something else.
     #[inline]
     pub(super) fn wake(&mut self, key: QueueKey) {
         if !std::mem::replace(&mut self.queues[key].awake, true) {
@@ -121,10 +121,15 @@ impl Engine {
 
     fn discard_head(&mut self, key: QueueKey, lane: LaneId, reason: Reason, allowance: &mut usize) -> Option<()> {
         let writes = self.queues[key].settings.dead_letter_exchange.is_some();
-        *allowance = allowance.checked_sub(1).filter(|_| !(writes && self.store.is_congested()))?;
+        let must_wait = writes && (self.store.is_congested() || self.scratch.commit_room == Some(0));
+        *allowance = allowance.checked_sub(1).filter(|_| !must_wait)?;
         let entry = self.queues[key].take(&mut self.store, lane)?;
         self.bury(key, lane, &entry, reason);
-        self.store.boundary();
+        match &mut self.scratch.commit_room {
+            Some(room) if writes => *room = room.saturating_sub(entry.location.length),
+            Some(_) => {}
+            None => self.store.boundary(),
+        }
         Some(())
     }
 
@@ -137,8 +142,8 @@ impl Engine {
             let channel = &self.channels[consumer.channel];
             let outbox = &mut self.connections[channel.connection].outbox;
             let is_full = |count: u64, limit: u16| limit != 0 && count >= limit.into();
-            let limited =
-                is_full(consumer.unacked, consumer.prefetch) || is_full(channel.prefetched, channel.shared_prefetch);
+            let limited = is_full(consumer.unacked, consumer.prefetch)
+                || (is_full(channel.prefetched, channel.shared_prefetch) && !self.queues[key].settings.quorum);
             let starved = outbox.backlog() >= OUTBOX_BYTES;
             outbox.starved |= starved;
             if starved || (limited && !consumer.no_ack) {

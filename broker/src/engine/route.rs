@@ -27,6 +27,8 @@ pub struct Scratch {
     pub body: Vec<u8>,
     /// How many times the message in hand has been dead-lettered by queues that refused it.
     pub spills: u8,
+    /// During a commit, how many more bytes of dead letters its batch has room for.
+    pub commit_room: Option<u32>,
     found: Vec<Destination>,
     /// Counts walks, so that an exchange can tell that this one has passed it.
     walk: u64,

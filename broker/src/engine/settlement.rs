@@ -72,7 +72,8 @@ impl Engine {
         if tag != 0 && !channel.unacked.contains(tag) {
             return Err(unknown());
         }
-        let last = if tag == 0 { u64::MAX } else { tag };
+        // A dead letter can cause deliveries on the way, which the client has not seen.
+        let last = if tag == 0 { channel.last_tag } else { tag };
         while let Some((tag, unacked)) = self.channels[key].unacked.pop_through(last) {
             self.settle_or_stage(key, tag, unacked, outcome);
             self.store.boundary();
@@ -89,7 +90,8 @@ impl Engine {
     }
 
     pub(super) fn requeue_all(&mut self, key: ChannelKey) {
-        while let Some((_, unacked)) = self.channels[key].unacked.pop_through(u64::MAX) {
+        let last = self.channels[key].last_tag;
+        while let Some((_, unacked)) = self.channels[key].unacked.pop_through(last) {
             self.settle(key, unacked, Outcome::Requeue);
             self.store.boundary();
         }

@@ -92,14 +92,14 @@ impl Engine {
         let transaction = self.channels[key].transaction.as_mut().ok_or_else(not_transactional)?;
         let Transaction { publishes, settlements, .. } = std::mem::take(&mut **transaction);
         let mut accepted = true;
+        self.scratch.commit_room = Some(self.config.max_transaction_bytes);
         for Staged { message, attributes, mut route, mandatory } in publishes {
             route.queues.retain(|&queue| self.queues.contains_key(queue));
             accepted &= self.distribute(key, &message.borrow(), attributes, &route, mandatory).accepted;
-            // What a consumer takes at once leaves room for the next. Nothing may expire here, as that ends a batch.
-            for queue in route.queues {
-                self.dispatch(queue, &mut 0);
-            }
+            // Queues deliver, expire and drop after each publish, as they do outside a transaction.
+            self.serve_queues();
         }
+        self.scratch.commit_room = None;
         for (_, unacked, outcome) in settlements {
             self.settle(key, unacked, outcome);
         }

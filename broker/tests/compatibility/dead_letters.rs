@@ -1,6 +1,6 @@
 //! Dead-lettering, its history in `x-death`, and cycles.
 
-use amq_protocol::protocol::{BasicProperties, queue};
+use amq_protocol::protocol::{BasicProperties, basic, queue};
 use serde_json::{Value, json};
 
 use crate::brokers::{on_both, unique};
@@ -127,6 +127,23 @@ fn a_full_queue_passes_on_the_dead_letters_that_it_refuses() {
         let first = channel.queue(dying_into(&second, full()));
         assert_eq!(channel.offer(&first, "a"), [false]);
         assert_eq!(deaths(&channel.fetch(&last)), json!([[second, "maxlen", 1], [first, "maxlen", 1]]));
+    });
+}
+
+#[test]
+fn a_burst_of_dead_letters_passes_through_a_short_queue_whose_consumer_has_room() {
+    on_both(|broker| {
+        let channel = broker.channel();
+        let dead = channel.queue(json!({"x-max-length": 1, "x-overflow": "reject-publish"}));
+        let queue = channel.queue(dying_into(&dead, json!({})));
+        channel.put(&queue, "a b c");
+        channel.start(consume(&queue));
+        channel.receives("a b c");
+        channel.start(consume(&dead));
+        channel.send(basic::Nack { delivery_tag: 0, multiple: true, requeue: false });
+        channel.receives("a b c");
+        channel.ack(4);
+        channel.round_trip().expect("the nack left alone what it caused to be delivered");
     });
 }
 

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::brokers::{Target, on_both};
 use crate::client::{Channel, Received, Refused, consume, eventually, publish};
+use crate::dead_letters::dying_into;
 
 const REPLY_TO: &str = "amq.rabbitmq.reply-to";
 
@@ -115,6 +116,21 @@ fn a_commit_into_a_full_queue_closes_the_channel() {
         ["a", "b"].into_iter().for_each(|body| stage(&channel, &queue, body));
         channel.call(tx::Commit {}).closes_channel(406, "partial tx completion");
         assert_eq!(broker.channel().drain(&queue), "a");
+    });
+}
+
+#[test]
+fn a_full_queue_drops_its_head_after_each_publish_of_a_commit() {
+    on_both(|broker| {
+        let (channel, watcher) = (transactional(broker), broker.channel());
+        let dead = watcher.queue(json!({}));
+        let queue = watcher.queue(dying_into(&dead, json!({"x-max-length": 1, "x-max-priority": 1})));
+        for (priority, body) in [(0, "a"), (0, "b"), (1, "c")] {
+            channel.post(publish("", &queue), BasicProperties::default().with_priority(priority), body);
+        }
+        channel.must(tx::Commit {});
+        watcher.await_ready(&dead, 2);
+        assert_eq!([watcher.drain(&dead), watcher.drain(&queue)], ["a c", "b"]);
     });
 }
 

@@ -51,6 +51,13 @@ fn an_exclusive_queue_belongs_to_its_connection_and_ends_with_it() {
         broker.channel().inspect(&name).closes_channel(405, locked);
         broker.channel().call(consume(&name)).closes_channel(405, locked);
         broker.channel().call(delete(&name)).closes_channel(405, locked);
+        let (queue, exchange) = (name.as_str().into(), owner.channel().exchange("fanout").into());
+        let bind = queue::Bind { queue, exchange, ..Default::default() };
+        let unbind = queue::Unbind { queue: bind.queue.clone(), exchange: bind.exchange.clone(), ..Default::default() };
+        broker.channel().call(bind.clone()).closes_channel(405, locked);
+        broker.channel().must(unbind.clone());
+        owner.channel().must(bind);
+        broker.channel().call(unbind).closes_channel(405, locked);
         owner.channel().call(queue::Declare { exclusive: false, ..declare }).closes_channel(405, locked);
 
         broker.channel().put(&name, "anyone");

@@ -136,6 +136,18 @@ fn among_equals_the_waiting_consumer_with_the_most_room_takes_over() {
 }
 
 #[test]
+fn a_later_global_prefetch_does_not_hold_up_a_consumer() {
+    on_both(|broker| {
+        let channel = broker.channel();
+        let queue = channel.queue(quorum(json!({})));
+        channel.start(consume(&queue));
+        channel.must(basic::Qos { prefetch_count: 1, global: true });
+        channel.put(&queue, "a b");
+        channel.receives("a b");
+    });
+}
+
+#[test]
 fn what_quorum_queues_lack_is_refused() {
     on_both(|broker| {
         let plain = durable_queue(&unique("queue"), quorum(json!({})));
