@@ -7,6 +7,7 @@ mod connections;
 mod consumers;
 mod dead_letters;
 mod delivery;
+mod differential;
 mod exchanges;
 mod framing;
 mod limits;
