@@ -44,6 +44,21 @@ fn under_prefetch_work_goes_to_whoever_acks() {
 }
 
 #[test]
+fn setting_a_prefetch_gives_a_full_consumer_no_earlier_turn() {
+    on_both(|broker| {
+        let publisher = broker.channel();
+        let queue = publisher.queue(json!({"x-queue-type": "quorum"}));
+        let (full, _) = worker(broker, &queue, 1, 0);
+        publisher.put(&queue, "a");
+        full.receives("a");
+        full.prefetch(1);
+        let (other, _) = worker(broker, &queue, 0, 0);
+        full.requeue(1);
+        other.receives("a");
+    });
+}
+
+#[test]
 fn a_prefetch_is_fixed_when_its_consumer_starts() {
     on_both(|broker| {
         let channel = broker.channel();

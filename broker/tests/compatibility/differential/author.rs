@@ -21,7 +21,7 @@ pub struct Author<'a> {
     /// How many steps were chosen, which makes bodies and consumer tags unique.
     count: usize,
     client: usize,
-    /// Whether a prefetch may be global. RabbitMQ's consumers race for one, so each is then alone on its queue.
+    /// Whether a prefetch may be global. RabbitMQ's consumers race for one, so each then acks and is alone on its queue.
     has_global_prefetch: bool,
     queue_bindings: Vec<exchange::Bind>,
     exchange_bindings: Vec<exchange::Bind>,
@@ -35,13 +35,22 @@ fn cast(method: impl Method) -> Option<Action> {
     Some(Action::Cast(method.wrap()))
 }
 
-/// Whether some of these came from one queue by different ways. RabbitMQ gives those back one way after another.
-fn are_mixed<'a>(vocabulary: &Vocabulary, held: impl Iterator<Item = &'a Held> + Clone) -> bool {
-    let are_apart = |one: &Held, other: &Held| {
-        one.consumer != other.consumer || (one.consumer.is_none() && vocabulary.is_quorum(&one.queue))
-    };
-    held.clone()
-        .any(|one| held.clone().any(|other| one.tag < other.tag && one.queue == other.queue && are_apart(one, other)))
+fn any_two<'a>(held: impl Iterator<Item = &'a Held> + Clone, test: impl Fn(&Held, &Held) -> bool) -> bool {
+    held.clone().any(|one| held.clone().any(|other| one.tag < other.tag && test(one, other)))
+}
+
+/// Whether RabbitMQ takes these back in no fixed order when their channel closes. A quorum queue goes consumer by
+/// consumer, with each `basic.get` as one, and one queue's dead letters race what another is given back.
+fn race_on_close(vocabulary: &Vocabulary, one: &Held, other: &Held) -> bool {
+    if one.queue != other.queue {
+        return vocabulary.has_dead_letters();
+    }
+    vocabulary.is_quorum(&one.queue) && (one.consumer != other.consumer || one.consumer.is_none())
+}
+
+/// The same when one method settles them. Then a classic queue goes consumer by consumer too.
+fn race_on_settling(vocabulary: &Vocabulary, one: &Held, other: &Held) -> bool {
+    race_on_close(vocabulary, one, other) || (one.queue == other.queue && one.consumer != other.consumer)
 }
 
 impl<'a> Author<'a> {
@@ -105,9 +114,9 @@ impl<'a> Author<'a> {
         &self.ledger.clients[self.client]
     }
 
-    /// Nearly any step can be refused, which gives back all that the channel holds. A classic queue takes that at once.
+    /// Nearly any step can be refused, which gives back all that the channel holds.
     fn may_close(&self) -> bool {
-        !are_mixed(self.vocabulary, self.holdings().held().filter(|held| self.vocabulary.is_quorum(&held.queue)))
+        !any_two(self.holdings().held(), |one, other| race_on_close(self.vocabulary, one, other))
     }
 
     fn chance(&mut self, chance: f64) -> bool {
@@ -160,7 +169,7 @@ impl<'a> Author<'a> {
         if self.has_global_prefetch && consumers.any(|(_, other)| *other == queue) {
             return None;
         }
-        let no_ack = self.chance(0.15);
+        let no_ack = !self.has_global_prefetch && self.chance(0.15);
         let arguments =
             if self.chance(0.25) { json!({"x-priority": self.random.random_range(-1..=1)}) } else { json!({}) };
         call(basic::Consume {
@@ -178,8 +187,9 @@ impl<'a> Author<'a> {
     }
 
     fn set_prefetch(&mut self) -> Option<Action> {
-        let global =
-            self.has_global_prefetch && self.chance(0.7) && self.holdings().held().all(|held| held.consumer.is_some());
+        let Holdings { unacked, staged, .. } = self.holdings();
+        let counts_alike = staged.is_empty() && unacked.iter().all(|held| held.consumer.is_some());
+        let global = self.has_global_prefetch && counts_alike && self.chance(0.7);
         call(basic::Qos { prefetch_count: pick(&mut self.random, &[0, 1, 1, 2, 3]), global })
     }
 
@@ -190,12 +200,16 @@ impl<'a> Author<'a> {
         let Holdings { unacked, staged, .. } = self.holdings();
         let settled = unacked.iter().filter(|held| held.tag == delivery_tag || (multiple && held.tag < delivery_tag));
         // RabbitMQ's priority queues dead-letter a batch by priority.
-        let is_ranked = settled.clone().any(|one| settled.clone().any(|other| one.priority != other.priority));
+        let is_ranked = any_two(settled.clone(), |one, other| one.priority != other.priority);
         let requeue = requeue || (is_ranked && self.vocabulary.has_dead_letters());
-        if !self.may_stage(false) || are_mixed(self.vocabulary, settled.chain(staged)) {
+        if !self.may_stage(false)
+            || any_two(settled.chain(staged), |one, other| race_on_settling(self.vocabulary, one, other))
+        {
             return None;
         }
         match self.random.random_range(0..5) {
+            // Under a global prefetch, the room that a requeue makes can reach RabbitMQ's queue before the message.
+            _ if requeue && self.has_global_prefetch => cast(basic::Ack { delivery_tag, multiple }),
             0 | 1 => cast(basic::Ack { delivery_tag, multiple }),
             2 => cast(basic::Reject { delivery_tag, requeue }),
             _ => cast(basic::Nack { delivery_tag, multiple, requeue }),
@@ -203,14 +217,18 @@ impl<'a> Author<'a> {
     }
 
     fn recover(&mut self) -> Option<Action> {
-        call(basic::Recover { requeue: true }).filter(|_| !are_mixed(self.vocabulary, self.holdings().held()))
+        let races = any_two(self.holdings().held(), |one, other| race_on_settling(self.vocabulary, one, other));
+        call(basic::Recover { requeue: true }).filter(|_| !races && !self.has_global_prefetch)
     }
 
     fn end_transaction(&mut self) -> Option<Action> {
         if !self.holdings().transactional && !self.chance(0.02) {
             return None;
         }
-        if !self.holdings().lost_a_queue && self.chance(0.8) { call(tx::Commit {}) } else { call(tx::Rollback {}) }
+        // A full queue fails a commit, and the channel's close would then race the commit's dead letters.
+        let Holdings { has_published, lost_a_queue, consumers, unacked, .. } = self.holdings();
+        let may_race = *has_published && self.vocabulary.has_dead_letters() && consumers.len() + unacked.len() > 0;
+        if !lost_a_queue && !may_race && self.chance(0.8) { call(tx::Commit {}) } else { call(tx::Rollback {}) }
     }
 
     fn close(&mut self) -> Option<Action> {

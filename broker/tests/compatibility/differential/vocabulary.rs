@@ -70,9 +70,10 @@ impl Vocabulary {
         self.deaths != Deaths::Nowhere
     }
 
-    /// A dead letter can reach a quorum queue before the message's own copy does.
-    fn may_copy(&self) -> bool {
-        !(self.quorum && self.deaths == Deaths::Ring)
+    /// Whether dead letters go to a quorum queue. They could overtake a message's own copy or, by priority, each other,
+    /// so messages then go to one queue and have no priority.
+    fn feeds_quorum(&self) -> bool {
+        self.quorum && self.deaths == Deaths::Ring
     }
 
     /// The brokers count a quorum queue's consumers differently.
@@ -172,7 +173,7 @@ impl Vocabulary {
 
     /// An exchange and a routing key.
     pub fn address(&self, random: &mut StdRng) -> (String, String) {
-        match !self.may_copy() || random.random_bool(0.5) {
+        match self.feeds_quorum() || random.random_bool(0.5) {
             true => (String::new(), pick(random, &self.queues)),
             false => (pick(random, &self.exchanges), pick(random, &KEYS).into()),
         }
@@ -183,16 +184,15 @@ impl Vocabulary {
         if random.random_bool(0.6) {
             let mut headers = headers(random);
             for name in ["CC", "BCC"] {
-                if self.may_copy() && random.random_bool(0.1) {
-                    // RabbitMQ hides a dead-letter routing key from `x-death` if `BCC` had the same.
-                    let may_name_queue = name == "CC" || !self.has_dead_letters();
-                    headers[name] =
-                        json!([if may_name_queue { self.address(random).1 } else { pick(random, &KEYS).into() }]);
+                if !self.feeds_quorum() && random.random_bool(0.1) {
+                    // RabbitMQ hides any key from `x-death` if `BCC` had the same.
+                    let may_repeat = name == "CC" || !self.has_dead_letters();
+                    headers[name] = json!([if may_repeat { self.address(random).1 } else { "a.blind".into() }]);
                 }
             }
             properties = properties.with_headers(table(headers));
         }
-        if random.random_bool(0.4) {
+        if !self.feeds_quorum() && random.random_bool(0.4) {
             properties = properties.with_priority(random.random_range(0..8));
         }
         if random.random_bool(0.3) {
