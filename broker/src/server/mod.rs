@@ -117,7 +117,13 @@ pub fn check(data: &Path) -> Result<Report, Error> {
 /// A message whose ack was in a damaged record comes back, and a damaged transaction may come back in part.
 pub fn salvage(data: &Path, into: &Path) -> Result<Report, Error> {
     let (data, salt) = (Arc::new(Folder::open(data)?), getrandom::u32().map_err(Error::random)?);
-    store::salvage(data, Arc::new(Folder::create(into)?), Config::new(into).segment_bytes, salt)
+    let is_new = !into.exists();
+    let salvaged = store::salvage(data, Arc::new(Folder::create(into)?), Config::new(into).segment_bytes, salt);
+    if salvaged.is_err() && is_new {
+        // An empty folder would pass for a salvaged one. A broker refuses one with part of a copy, which stays.
+        _ = std::fs::remove_dir(into);
+    }
+    salvaged
 }
 
 fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Error> {
