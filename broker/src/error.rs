@@ -47,8 +47,11 @@ pub enum Error {
         supported: u32,
     },
     /// Synced data is not what was written.
-    #[error("{0}; restore a backup, or salvage the rest with `ackord broker check`")]
+    #[error("{0}; restore a backup, or salvage the rest with `ackord broker check --salvage NEW_FOLDER`")]
     Damaged(Damage),
+    /// A check or a salvage met damage that it cannot work around.
+    #[error("{0}; nothing can be salvaged, so restore a backup")]
+    Unsalvageable(Damage),
     /// A thread of the broker panicked.
     #[error("the broker stopped on an internal error")]
     Panicked,

@@ -23,7 +23,7 @@ pub struct Report {
 
 /// Changes nothing.
 pub fn check(disk: Arc<dyn Disk>) -> Result<Report, Error> {
-    examine(disk, None)
+    examine(disk, None).map_err(past_salvage)
 }
 
 /// `into` must be empty. It becomes a data folder only when all is copied.
@@ -33,10 +33,18 @@ pub fn salvage(disk: Arc<dyn Disk>, into: Arc<dyn Disk>, segment_bytes: u32, sal
     }
     let (mut store, mut writer) = Store::open(into.clone(), segment_bytes, salt)?;
     into.remove(checkpoint::NAME).map_err(|source| into.failure("remove", checkpoint::NAME, source))?;
-    let report = examine(disk, Some((&mut store, &mut writer)))?;
+    let report = examine(disk, Some((&mut store, &mut writer))).map_err(past_salvage)?;
     store.schedule.encoded_catalog = None;
     store.write_checkpoint(&mut writer, false)?;
     Ok(report)
+}
+
+/// An examination notes all the damage that it can go past.
+fn past_salvage(error: Error) -> Error {
+    match error {
+        Error::Damaged(damage) => Error::Unsalvageable(damage),
+        other => other,
+    }
 }
 
 fn examine(disk: Arc<dyn Disk>, mut copy: Option<(&mut Store, &mut Writer)>) -> Result<Report, Error> {

@@ -60,12 +60,29 @@ impl Checkpoint {
             return Err(Error::NewerFormat { path: disk.path(NAME), found, supported: VERSION });
         }
         let (first, second) = bytes.split_at(bytes.len() / 2);
-        let damage = |offset: usize| disk.damage(NAME, offset as u32, "the checksum does not match");
-        match Self::decode(first) {
-            Some(checkpoint) if first == second => Ok(checkpoint),
-            Some(checkpoint) => tolerate(damage(first.len())).map(|()| checkpoint),
-            None => tolerate(damage(0)).and_then(|()| Self::decode(second).ok_or_else(|| damage(first.len()))),
+        if first == second
+            && let Some(checkpoint) = Self::decode(first)
+        {
+            return Ok(checkpoint);
         }
+        let damage = |offset: usize| disk.damage(NAME, offset as u32, "the checksum does not match");
+        if let Some((checkpoint, length)) = Self::find_end(&bytes) {
+            return tolerate(damage(length)).map(|()| checkpoint);
+        }
+        tolerate(damage(0))?;
+        let later = (1..bytes.len()).find_map(|start| Self::find_end(&bytes[start..]));
+        later.map(|(checkpoint, _)| checkpoint).ok_or_else(|| damage(first.len()))
+    }
+
+    /// The sound copy that `bytes` start with, and its length. No length is stored, and the size of a damaged file
+    /// says nothing, so a copy ends where its checksum matches.
+    fn find_end(bytes: &[u8]) -> Option<(Self, usize)> {
+        let checksum = u32_at(bytes, HEADER - 4).filter(|_| bytes.starts_with(MAGIC))?;
+        let mut hasher = crc32fast::Hasher::new();
+        (HEADER + 1..=bytes.len()).find_map(|end| {
+            hasher.update(&bytes[end - 1..end]);
+            (hasher.clone().finalize() == checksum).then(|| Some((Self::decode(&bytes[..end])?, end)))?
+        })
     }
 
     fn decode(copy: &[u8]) -> Option<Self> {

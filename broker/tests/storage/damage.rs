@@ -142,3 +142,33 @@ fn a_salvage_overwrites_nothing() {
     assert!(error.to_string().starts_with("cannot salvage into"), "{error}");
     assert!(files(into.path()) == before);
 }
+
+#[test]
+fn a_checkpoint_of_the_wrong_length_is_salvaged_from_the_copy_that_is_whole() {
+    let changes: [fn(&mut Vec<u8>); 4] = [
+        |bytes| bytes.truncate(bytes.len() - 1),
+        |bytes| bytes.truncate(bytes.len() / 2),
+        |bytes| bytes.extend([0; 512]),
+        |bytes| _ = bytes.remove(30),
+    ];
+    for change in changes {
+        let data = stopped_folder();
+        let path = data.path().join("checkpoint");
+        let mut bytes = fs::read(&path).unwrap();
+        change(&mut bytes);
+        fs::write(&path, bytes).unwrap();
+        let damage = refusal(data.path());
+        assert_eq!(salvaged(data.path()), (vec![damage], Vec::from_iter(0..100)));
+    }
+}
+
+#[test]
+fn a_salvage_that_fails_advises_a_backup_and_leaves_no_folder() {
+    let (data, parent) = (stopped_folder(), tempfile::tempdir().unwrap());
+    truncate(&data.path().join("checkpoint"), 20);
+    let into = parent.path().join("new");
+    for error in [check(data.path()).unwrap_err(), salvage(data.path(), &into).unwrap_err()] {
+        assert!(error.to_string().ends_with("nothing can be salvaged, so restore a backup"), "{error}");
+    }
+    assert!(!into.exists());
+}

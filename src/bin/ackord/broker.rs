@@ -14,11 +14,11 @@ const HTTP: &str = "127.0.0.1:15672";
 /// It has no flag, since every user of a machine can read the arguments of its processes.
 const ADMIN_PASSWORD: &str = "ACKORD_ADMIN_PASSWORD";
 
-/// Run the bundled AMQP 0-9-1 broker until SIGTERM
+/// Run the bundled AMQP 0-9-1 broker until SIGTERM. It creates its data folder if that is missing
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ackord broker --data /var/lib/ackord")]
 pub struct Arguments {
-    /// The data folder, which is created if it is missing [default: ackord-data]
+    /// The data folder [default: ackord-data]
     #[arg(long, value_name = "DIR", global = true)]
     data: Option<PathBuf>,
     /// Listen for AMQP here [default: 127.0.0.1:5672]
