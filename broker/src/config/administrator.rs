@@ -3,8 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use serde::de::Error as _;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use super::file::read_text;
 use crate::Error;
@@ -12,17 +11,11 @@ use crate::access::{Password, check_name};
 
 /// A user that has the administrator role and this password after every start.
 #[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table with user, and password or password_file")]
 pub struct Administrator {
     user: String,
-    #[serde(default, deserialize_with = "unspoken")]
     password: Option<String>,
     password_file: Option<PathBuf>,
-}
-
-/// The usual error for a value of the wrong type repeats the value.
-fn unspoken<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    String::deserialize(deserializer).map(Some).map_err(|_| D::Error::custom("expected a string in quotes"))
 }
 
 impl Administrator {

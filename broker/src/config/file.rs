@@ -25,6 +25,16 @@ fn place(text: &str, offset: usize) -> String {
     format!("line {}{}", number + 1, key.filter(is_plain).map(|key| format!(", {key}")).unwrap_or_default())
 }
 
+/// serde's words for a value that it cannot use repeat the value.
+fn without_value(problem: &str) -> String {
+    match (problem.split_once(": "), problem.rsplit_once(", expected ")) {
+        (Some((kind @ ("invalid type" | "invalid value"), _)), Some((_, expected))) => {
+            format!("{kind}, expected {expected}")
+        }
+        _ => problem.into(),
+    }
+}
+
 impl Config {
     /// Reads a TOML file. An error names the line and key of the mistake.
     pub fn from_file(path: &Path) -> Result<Self, Error> {
@@ -32,7 +42,8 @@ impl Config {
         let mistake = |offset, problem: &str| {
             Error::Config(format!("{}, {}: {}", path.display(), place(&text, offset), problem.trim()))
         };
-        let unreadable = |error: toml::de::Error| mistake(error.span().unwrap_or_default().start, error.message());
+        let unreadable =
+            |error: toml::de::Error| mistake(error.span().unwrap_or_default().start, &without_value(error.message()));
         let config: Self = toml::from_str(&text).map_err(unreadable)?;
         let Some((key, problem)) = config.mistake() else { return Ok(config) };
         let table = DeTable::parse(&text).map_err(unreadable)?;

@@ -146,6 +146,10 @@ pub async fn get(call: Call) -> Reply {
 /// Moves messages to another queue, a slice at a time. With no count, it moves those that are ready at the start.
 pub async fn transfer(call: Call) -> Reply {
     let form = call.form()?;
+    // Without its count, a request moves everything.
+    if let Some(key) = form.0.keys().find(|key| !matches!(key.as_str(), "destination" | "count")) {
+        return Err(Failure::bad_request(format!("'{key}' is unknown; a move takes 'destination' and 'count'")));
+    }
     let destination = short_string("destination", form.text("destination")?)?;
     let ready = call.read(|engine, call| Ok(engine.view().queue_figures(found(call.queue(engine)?)?).ready)).await?;
     let (wanted, mut moved) = (form.number("count")?.unwrap_or(ready).min(ready), 0);

@@ -51,6 +51,12 @@ fn no_error_repeats_a_password() {
         let error = read(&format!("[administrator]\nuser = \"admin\"\n{line}\n")).unwrap_err();
         assert!(error.contains("line 3, pas") && !error.contains("8675309"), "{error}");
     }
+    for line in
+        ["administrator = \"a:8675309\"", "administrator = 8675309", "tls = \"8675309\"", "heartbeat = \"x8675309\""]
+    {
+        let error = read(line).unwrap_err();
+        assert!(error.contains("line 1") && error.contains("expected") && !error.contains("8675309"), "{error}");
+    }
     let config = read("[administrator]\nuser = \"admin\"\npassword = \"8675309\"").unwrap();
     assert!(!format!("{config:?}").contains("8675309"));
 }

@@ -28,6 +28,7 @@ fn a_peek_leaves_no_mark_and_a_move_keeps_the_order() {
                 -> 200 [{"payload": "a", "redelivered": false}]
             POST queues/$host/dead/move {"destination": "missing"} -> 404
             POST queues/$host/dead/move {"destination": "dead"} -> 400
+            POST queues/$host/dead/move {"destination": "orders", "cuont": 1} -> 400 {"reason": "*cuont"}
             POST queues/$host/dead/move {"destination": "orders", "count": 1} -> 200 {"moved": 1, "remaining": 3}
             POST queues/$host/dead/move {"destination": "orders"} -> 200 {"moved": 2, "reason": "*full"}"#,
         );
