@@ -5,14 +5,15 @@
 use std::collections::VecDeque;
 use std::time::{Duration, SystemTime};
 
+use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::consumer::{Acks, copies};
 use crate::link::{Channel, LinkEvent};
-use crate::message::{from_unix_millis, headers};
+use crate::message::{check_short_text, from_unix_millis, headers};
 use crate::publisher::Origin;
 use crate::topology::{Declaration, dead_queue};
-use crate::{Bus, Error, Message, QueueState, Receipt};
+use crate::{Accepted, Bus, Error, Message, PublishError, QueueState, Receipt};
 
 /// One consumer's prefetch. Unacked letters use it up, and then a further consumer brings the next page.
 const PAGE: u16 = 256;
@@ -78,6 +79,8 @@ pub struct DeadLetters {
     arrived: VecDeque<DeadLetter>,
     acks: Acks,
     replaying: VecDeque<(u64, Receipt)>,
+    /// The channel has ended, so the broker has every unacked letter back, and a replay would double it.
+    is_lost: bool,
 }
 
 impl DeadLetters {
@@ -107,6 +110,7 @@ impl DeadLetters {
             arrived,
             acks,
             replaying,
+            is_lost: false,
         })
     }
 
@@ -117,30 +121,23 @@ impl DeadLetters {
 
     /// The next letter. Dropping it keeps it in the queue.
     pub async fn next(&mut self) -> Result<Option<DeadLetter>, Error> {
-        let mut events = Vec::new();
+        self.catch_up()?;
         while self.left > 0 && self.arrived.is_empty() {
             self.flush().await?;
             if self.credit == 0 {
                 self.channel.consume(self.queue.name(), PAGE, None).await?;
                 self.credit = PAGE.into();
             }
-            match timeout(QUIET, self.channel.events(&mut events)).await {
+            match timeout(QUIET, self.receive()).await {
                 Ok(read) => read?,
                 // Another reader has the rest, unless they were on their way.
                 Err(_) if self.channel.declare(&self.queue).await?.messages == 0 => {
-                    match timeout(QUIET, self.channel.events(&mut events)).await {
+                    match timeout(QUIET, self.receive()).await {
                         Ok(read) => read?,
                         Err(_) => self.left = 0,
                     }
                 }
                 Err(_) => {}
-            }
-            for event in events.drain(..) {
-                if let LinkEvent::Delivered { tag, message, .. } = event {
-                    self.acks.open(tag, Instant::now());
-                    self.credit = self.credit.saturating_sub(1);
-                    self.arrived.push_back(DeadLetter { tag, message });
-                }
             }
         }
         let Some(left) = self.left.checked_sub(1) else { return Ok(None) };
@@ -157,13 +154,12 @@ impl DeadLetters {
                 "dead letter {id} is older than the retention, so a replay must allow a repeat"
             )));
         }
-        self.send_back(letter, false).await;
-        Ok(())
+        self.send_back(letter, false).await
     }
 
     /// Like [`replay`](Self::replay), for a letter of any age. Its handler is told that it may be a repeat.
-    pub async fn replay_allowing_repeat(&mut self, letter: DeadLetter) {
-        self.send_back(letter, true).await;
+    pub async fn replay_allowing_repeat(&mut self, letter: DeadLetter) -> Result<(), Error> {
+        self.send_back(letter, true).await
     }
 
     /// Deletes the letter for good.
@@ -189,28 +185,69 @@ impl DeadLetters {
         flushed.and(acked.map(drop))
     }
 
-    async fn send_back(&mut self, letter: DeadLetter, allow_repeat: bool) {
+    async fn send_back(&mut self, letter: DeadLetter, allow_repeat: bool) -> Result<(), Error> {
+        self.catch_up()?;
         let source = letter.message.0.text_header(headers::DEAD_QUEUE);
         let is_partition =
             |queue: &&str| queue.strip_prefix(&self.subscription).is_some_and(|rest| rest.starts_with(".part."));
-        let queue = source.filter(is_partition).filter(|queue| queue.len() <= crate::message::SHORT_TEXT_BYTES);
+        let queue = source.filter(is_partition).filter(|queue| check_short_text("queue", queue).is_ok());
         let mut copy = copies::copy(&letter.message, queue.unwrap_or(&self.subscription), true);
         if allow_repeat {
             copy = copy.with_header(headers::ALLOW_REPEAT, true);
         }
         self.replaying.push_back((letter.tag, self.bus.runtime().publisher.send(copy, Origin::Runtime).await));
+        Ok(())
+    }
+
+    /// Waits for at least one event. Cancel-safe.
+    async fn receive(&mut self) -> Result<(), Error> {
+        let mut events = Vec::new();
+        self.channel.events(&mut events).await.inspect_err(|_| self.is_lost = true)?;
+        for event in events {
+            if let LinkEvent::Delivered { tag, message, .. } = event {
+                self.acks.open(tag, Instant::now());
+                self.credit = self.credit.saturating_sub(1);
+                self.arrived.push_back(DeadLetter { tag, message });
+            }
+        }
+        Ok(())
+    }
+
+    /// Without waiting, notices a channel that has ended, and acks the replays that are confirmed.
+    /// So however slow a pass is, its end leaves few letters both replayed and parked.
+    fn catch_up(&mut self) -> Result<(), Error> {
+        if self.is_lost {
+            let source = "the channel of this pass has ended".into();
+            return Err(Error::Unreachable { address: self.channel.address().into(), source });
+        }
+        while self.receive().now_or_never().transpose()?.is_some() {}
+        while let Some((tag, receipt)) = self.replaying.front_mut()
+            && let (tag, Some(verdict)) = (*tag, receipt.now_or_never())
+        {
+            self.replaying.pop_front();
+            self.settle_replay(tag, verdict)?;
+        }
+        self.send_acks();
+        Ok(())
     }
 
     async fn flush(&mut self) -> Result<(), Error> {
         let mut result = Ok(());
         while let Some((tag, receipt)) = self.replaying.pop_front() {
-            match receipt.await {
-                Ok(_) => self.acks.settle(tag),
-                Err(error) => result = Err(Error::Replay(Box::new(error))),
-            }
+            result = result.and(self.settle_replay(tag, receipt.await));
         }
-        self.credit += self.acks.held_back();
-        self.channel.ack(&self.acks.take(0));
+        self.send_acks();
         result
+    }
+
+    fn settle_replay(&mut self, tag: u64, verdict: Result<Accepted, PublishError>) -> Result<(), Error> {
+        verdict.map(|_| self.acks.settle(tag)).map_err(|error| Error::Replay(Box::new(error)))
+    }
+
+    fn send_acks(&mut self) {
+        if self.acks.held_back() > 0 {
+            self.credit += self.acks.held_back();
+            self.channel.ack(&self.acks.take(0));
+        }
     }
 }

@@ -216,6 +216,7 @@ impl BusBuilder {
             sending: Default::default(),
             killed: CancellationToken::new(),
             closed: Default::default(),
+            panic: Default::default(),
         });
         let Runtime { relaying, sending, .. } = &*runtime;
         runtime.spawn(sending.tasks.track_future(sender.start(sending.stop.clone()).await?));

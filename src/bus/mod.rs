@@ -198,7 +198,8 @@ impl Bus {
         self.runtime().publisher.link.listens_on()
     }
 
-    /// Whether the broker takes publishes, every subscription is consuming or paused, and their stores answer.
+    /// Whether the broker takes publishes, every subscription is consuming or paused, their stores answer,
+    /// and none of the bus's own tasks has panicked.
     pub fn is_ready(&self) -> bool {
         self.runtime().is_ready()
     }
@@ -209,18 +210,20 @@ impl Bus {
     }
 
     /// Starts no more handlers, lets the running ones finish within the grace period, confirms or stores every
-    /// message in flight, and disconnects.
+    /// message in flight, and disconnects. It is an error if one of the bus's own tasks has panicked.
     pub async fn close(&self) -> Result<(), Error> {
         self.runtime().close().await
     }
 
-    /// Runs until `signal` resolves, then closes. It ends with an error if the embedded broker fails.
+    /// Runs until `signal` resolves, then closes. It closes early and ends with an error if the embedded broker
+    /// fails, or one of the bus's own tasks panics.
     pub async fn run_until(&self, signal: impl Future) -> Result<(), Error> {
         let runtime = self.runtime();
         let failure = tokio::select! {
             biased;
             _ = signal => None,
             () = runtime.stopping.cancelled() => None,
+            _ = runtime.panic.wait() => None,
             error = runtime.publisher.link.failed() => Some(error),
         };
         let closed = self.close().await;

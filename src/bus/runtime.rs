@@ -1,9 +1,11 @@
 //! What a bus's tasks share, and the order in which they stop.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use tokio::sync::OnceCell;
+use futures_util::FutureExt;
+use tokio::sync::{OnceCell, SetOnce};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -12,6 +14,7 @@ use crate::Error;
 use crate::consumer::Consumer;
 use crate::consumer::handler::Middleware;
 use crate::dedup::DedupStore;
+use crate::error::describe_panic;
 use crate::outbox::Intake;
 use crate::publisher::Publisher;
 use crate::request::Replies;
@@ -57,11 +60,22 @@ pub(crate) struct Runtime {
     /// Drops every task where it stands, which is as safe as a crash.
     pub(super) killed: CancellationToken,
     pub(super) closed: OnceCell<()>,
+    /// What the first of the bus's own tasks to panic said. Nothing takes over its work, so the bus has failed.
+    pub panic: Arc<SetOnce<String>>,
 }
 
 impl Runtime {
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.killed.clone().run_until_cancelled_owned(task));
+        let (task, first_panic) = (self.killed.clone().run_until_cancelled_owned(task), self.panic.clone());
+        tokio::spawn(async move {
+            // The task is dropped only after this, so a `close` that waits for it also sees its panic.
+            let mut task = std::pin::pin!(task);
+            if let Err(panic) = AssertUnwindSafe(&mut task).catch_unwind().await {
+                let reason = describe_panic(&*panic);
+                _ = first_panic.set(reason.into());
+                tracing::error!(reason, "a task of the bus panicked");
+            }
+        });
     }
 
     /// For a task that shutdown waits for during the grace period.
@@ -75,6 +89,7 @@ impl Runtime {
 
     pub fn is_ready(&self) -> bool {
         !self.stopping.is_cancelled()
+            && !self.panic.initialized()
             && *self.publisher.available.borrow()
             && self.consumers.lock().unwrap().iter().filter_map(Weak::upgrade).all(|consumer| consumer.is_ready())
     }
@@ -95,6 +110,9 @@ impl Runtime {
             self.killed.cancel();
             self.publisher.link.stop().await
         };
-        self.closed.get_or_try_init(stop).await.copied()
+        self.closed.get_or_try_init(stop).await?;
+        self.panic
+            .get()
+            .map_or(Ok(()), |reason| Err(Error::store("bus", format!("one of its tasks panicked: {reason}"))))
     }
 }

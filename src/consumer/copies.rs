@@ -36,17 +36,18 @@ pub(crate) fn copy(message: &Message, queue: &str, keep_dead_headers: bool) -> M
                 && !from_broker.iter().any(|prefix| name.starts_with(prefix))
                 && (keep_dead_headers || !from_parking)
         });
-        if headers::encode(&parts.headers).len() > FOREIGN_HEADERS_BYTES {
-            tracing::error!(
-                id = message.id(),
-                "a message's headers leave no room for Ackord's, and are left out of its copy"
-            );
-            parts.retain_headers(|name| name.starts_with("ackord-") || name == headers::SPRING_ID);
-        }
         parts.set_text_header(headers::EXCHANGE, exchange);
         parts.set_text_header(headers::ROUTING_KEY, routing_key);
         (parts.exchange, parts.routing_key) = (Default::default(), queue.into());
         (parts.user_id, parts.expiration, parts.transient) = (None, None, false);
+        parts.make_sendable();
+        if !headers::encode(&parts.headers).is_ok_and(|table| table.len() <= FOREIGN_HEADERS_BYTES) {
+            tracing::error!(
+                id = message.id(),
+                "a message's headers leave no room for Ackord's, and are left out of its copy"
+            );
+            parts.shed_foreign_headers();
+        }
     })
 }
 
@@ -84,7 +85,7 @@ pub(crate) fn is_forgotten(message: &Message) -> bool {
 
 /// A requester that has gone away takes its queue with it, so a reply may be unroutable.
 pub(super) fn reply(request: &Message, body: Bytes) -> Option<Message> {
-    let parts = Parts {
+    let mut parts = Parts {
         routing_key: request.0.reply_to.clone()?,
         correlation_id: request.0.correlation_id.clone().or(request.0.id.clone()),
         content_type: Some("application/json".into()),
@@ -93,5 +94,6 @@ pub(super) fn reply(request: &Message, body: Bytes) -> Option<Message> {
         may_be_unroutable: true,
         ..Parts::default()
     };
+    parts.make_sendable();
     Some(Message::from(parts).stamped())
 }

@@ -216,13 +216,21 @@ impl Consumer {
         if let Some(defect) = &message.0.defect {
             return Err(defect.to_string());
         }
-        let business_key = self.key_from(&self.dedup_keys, message).map_err(|reason| crate::error::abridge(&reason))?;
+        let business_key = match self.key_from(&self.dedup_keys, message) {
+            // The NUL may come from a property that a copy has a stand-in for, and both must get one key.
+            Ok(Some(key)) if key.contains('\0') => {
+                self.key_from(&self.dedup_keys, &message.clone().edit(crate::message::Parts::make_sendable))
+            }
+            other => other,
+        };
+        let business_key = business_key.map_err(|reason| crate::error::abridge(&reason))?;
         if let Some(id) = business_key.as_deref().or(message.senders_id()) {
             return Ok((self.ledger.key(id), false));
         }
         if !self.settings.allow_missing_id {
             return Err("it has no message ID, so a repeat could not be recognised; give the subscription a key \
-                function with `dedup_key`, or accept repeats with `allow_missing_id`"
+                function with `dedup_key` (--dedup-field), or accept repeats with `allow_missing_id` \
+                (--allow-missing-id)"
                 .into());
         }
         let id = uuid::Uuid::now_v7().to_string();

@@ -41,6 +41,7 @@ pub(super) struct ListedQueue {
     pub arguments: Value,
     pub effective_policy_definition: Value,
     pub messages_ready: Option<u64>,
+    pub messages_unacknowledged: Option<u64>,
     pub consumers: Option<u64>,
     pub message_stats: Value,
 }

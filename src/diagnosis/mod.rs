@@ -48,7 +48,7 @@ pub enum Gap {
     /// The [`Deployment`] lacks this.
     #[error("no {0} was given")]
     NotGiven(&'static str),
-    /// The server did not answer, or refused.
+    /// The server did not answer or refused, or another reader holds what was to be read.
     #[error("{0}")]
     Failed(String),
 }
@@ -81,6 +81,18 @@ fn subscriptions_among(queues: &[ListedQueue]) -> Vec<String> {
     let names: std::collections::BTreeSet<_> = queues.iter().map(|queue| &*queue.name).collect();
     let subscriptions = names.iter().filter_map(|name| name.strip_suffix(".dead")).filter(|name| names.contains(name));
     subscriptions.map(Into::into).collect()
+}
+
+/// How many of a subscription's dead letters were in readers' hands at the management API's last sample, if any.
+fn held_letters(queues: &[ListedQueue], subscription: &str) -> Option<u64> {
+    let dead = queues.iter().find(|queue| queue.name.strip_suffix(".dead") == Some(subscription))?;
+    dead.messages_unacknowledged.filter(|held| *held > 0)
+}
+
+/// AMQP neither shows nor counts the letters that another reader has taken and not acked.
+fn describe_held(subscription: &str, held: Option<u64>) -> String {
+    let holds = held.map_or("may hold".into(), |count| format!("holds {count}"));
+    format!("another reader, such as a replay, {holds} dead letter(s) of {subscription}")
 }
 
 /// The messages in all of a subscription's partitions, and the consumers of the one that has fewest.

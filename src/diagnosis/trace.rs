@@ -1,6 +1,6 @@
 //! Following one message ID through the outbox, the dedup stores and the dead letters.
 
-use super::{Checked, Deployment, Gap, backlog, given, subscriptions_among};
+use super::{Checked, Deployment, Gap, backlog, describe_held, given, held_letters, subscriptions_among};
 use crate::dedup::{Dedup, Trace};
 use crate::outbox::{Outbox, Row};
 use crate::{Bus, DeadLetter, QueueState};
@@ -84,7 +84,7 @@ impl Deployment {
             standings.push(Standing {
                 queue: async { backlog(reach()?, &subscription).await }.await,
                 mark: find_mark(&stores, &subscription, id).await,
-                dead_letters: async { find_letters(reach()?, &subscription, id).await }.await,
+                dead_letters: async { self.find_letters(reach()?, &subscription, id).await }.await,
                 subscription,
             });
         }
@@ -92,6 +92,26 @@ impl Deployment {
             bus.close().await?;
         }
         Ok(standings)
+    }
+
+    /// "None" is the answer only if every letter has been read.
+    async fn find_letters(&self, bus: &Bus, subscription: &str, id: &str) -> Checked<Vec<DeadLetter>> {
+        // A subscription that a publisher requires, and that has never run, has no queue for them yet.
+        let Some(before) = bus.queue(&format!("{subscription}.dead")).await? else { return Ok(Vec::new()) };
+        let (mut letters, mut found) = (bus.dead_letters(subscription).await?, Vec::new());
+        let mut unread = letters.total();
+        while let Some(letter) = letters.next().await? {
+            unread -= 1;
+            if letter.id() == Some(id) {
+                found.push(letter);
+            }
+        }
+        letters.close().await?;
+        if found.is_empty() && (before.consumers > 0 || unread > 0) {
+            let listed = async { self.management()?.queues().await }.await.unwrap_or_default();
+            return Err(Gap::Failed(describe_held(subscription, held_letters(&listed, subscription))));
+        }
+        Ok(found)
     }
 }
 
@@ -105,19 +125,4 @@ async fn find_mark(stores: &[Checked<Dedup>], subscription: &str, id: &str) -> C
         }
     }
     answer
-}
-
-async fn find_letters(bus: &Bus, subscription: &str, id: &str) -> Checked<Vec<DeadLetter>> {
-    // A subscription that a publisher requires, and that has never run, has no queue for them yet.
-    if bus.queue(&format!("{subscription}.dead")).await?.is_none() {
-        return Ok(Vec::new());
-    }
-    let (mut letters, mut found) = (bus.dead_letters(subscription).await?, Vec::new());
-    while let Some(letter) = letters.next().await? {
-        if letter.id() == Some(id) {
-            found.push(letter);
-        }
-    }
-    letters.close().await?;
-    Ok(found)
 }

@@ -197,7 +197,7 @@ fn write_properties(parts: &Parts, buffer: &mut Vec<u8>) {
     fn bytes(text: &Option<ByteString>) -> Option<&[u8]> {
         text.as_deref().map(str::as_bytes)
     }
-    let table = headers::encode(&parts.headers);
+    let table = headers::encode(&parts.headers).expect("what is sent has been validated, or made sendable");
     let properties = Properties {
         content_type: bytes(&parts.content_type),
         content_encoding: bytes(&parts.content_encoding),

@@ -101,7 +101,14 @@ impl RemoteChannel {
         let properties = ConnectionProperties::default().with_connection_name(format!("ackord {purpose}").into());
         let runtime = lapin::runtime::default_runtime()?;
         let connection =
-            Connection::connect_uri_with_config(address.uri.clone(), properties, address.tls.clone(), runtime).await?;
+            Connection::connect_uri_with_config(address.uri.clone(), properties, address.tls.clone(), runtime).await;
+        let connection = connection.map_err(|error| match error.kind() {
+            ErrorKind::ParsingError(_) => {
+                std::io::Error::other("its answer is not AMQP; check the port, and write amqps:// if it speaks TLS")
+                    .into()
+            }
+            _ => error,
+        })?;
         let cut = |()| lapin::Event::Error(std::io::Error::other("it was cut on purpose").into());
         let interrupted = interruptions.notified_owned().map(cut).into_stream();
         Ok(Self {

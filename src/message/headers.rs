@@ -30,6 +30,22 @@ pub const ALLOW_REPEAT: &str = "ackord-allow-repeat";
 /// Where Spring AMQP puts the ID that it matches returns by.
 pub const SPRING_ID: &str = "spring_returned_message_correlation";
 
+/// Those that a copy may take over from its original.
+pub const LASTING: [&str; 12] = [
+    ORDERING_KEY,
+    SLOT,
+    SENT_AT,
+    EXCHANGE,
+    ROUTING_KEY,
+    ERROR,
+    DEAD_ATTEMPTS,
+    DEAD_QUEUE,
+    DEAD_AT,
+    DEAD_FORGOTTEN_AT,
+    ALLOW_REPEAT,
+    SPRING_ID,
+];
+
 /// Deeper than any real header, and shallower than what brokers and parsers refuse.
 const MAX_DEPTH: usize = 16;
 
@@ -62,11 +78,13 @@ impl Parts {
 }
 
 /// The table in wire form, with its length in front; nothing for an empty table.
-pub fn encode(table: &FieldTable) -> Vec<u8> {
+/// Only the headers of a received message can fail.
+pub fn encode(table: &FieldTable) -> Result<Vec<u8>, &'static str> {
     if table.inner().is_empty() {
-        return Vec::new();
+        return Ok(Vec::new());
     }
-    gen_field_table(table)(Vec::new().into()).expect("names are checked on the way in").write
+    let written = gen_field_table(table)(Vec::new().into());
+    written.map(|context| context.write).map_err(|_| "a header name contains a NUL character")
 }
 
 pub fn insert(table: &mut FieldTable, name: &str, value: &Value) -> Result<(), String> {

@@ -3,6 +3,7 @@
 mod event;
 pub(crate) mod headers;
 mod properties;
+mod sendable;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -35,10 +36,25 @@ pub(crate) const SLOTS: u16 = 64;
 ///     .with_header("region", "eu");
 /// assert_eq!(message.header("region"), Some("eu".into()));
 /// ```
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Message(pub(crate) Arc<Parts>);
 
-#[derive(Clone, Debug, Default, PartialEq)]
+/// Leaves out the body, which may be large or private.
+impl std::fmt::Debug for Message {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter
+            .debug_struct("Message")
+            .field("id", &self.id())
+            .field("exchange", &self.exchange())
+            .field("routing_key", &self.routing_key())
+            .field("kind", &self.kind())
+            .field("headers", &self.headers().collect::<std::collections::BTreeMap<_, _>>())
+            .field("body_bytes", &self.body().len())
+            .finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
 pub(crate) struct Parts {
     pub exchange: ByteString,
     pub routing_key: ByteString,
@@ -278,7 +294,7 @@ impl Message {
         }
         for (what, bytes, limit) in [
             ("body", parts.body.len(), max_body_bytes),
-            ("headers", headers::encode(&parts.headers).len(), HEADERS_BYTES),
+            ("headers", headers::encode(&parts.headers)?.len(), HEADERS_BYTES),
         ] {
             if bytes > limit {
                 return Err(format!("{bytes} bytes of {what} are more than the limit of {limit}"));

@@ -26,8 +26,24 @@ pub(crate) fn watch(bus: &Arc<Runtime>) {
     buses.push(Arc::downgrade(bus));
 }
 
+fn buses() -> Vec<Arc<Runtime>> {
+    BUSES.lock().unwrap().iter().filter_map(Weak::upgrade).collect()
+}
+
+fn is_live() -> bool {
+    buses().iter().all(|bus| bus.stopping.is_cancelled() || !bus.panic.initialized())
+}
+
+fn answer(holds: bool, what: &str) -> (StatusCode, String) {
+    if holds {
+        (StatusCode::OK, format!("{what}\n"))
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, format!("not {what}\n"))
+    }
+}
+
 fn is_ready() -> bool {
-    let buses: Vec<_> = BUSES.lock().unwrap().iter().filter_map(Weak::upgrade).collect();
+    let buses = buses();
     let mut running = buses.iter().filter(|bus| !bus.stopping.is_cancelled()).peekable();
     running.peek().is_some() && running.all(|bus| bus.is_ready())
 }
@@ -64,8 +80,8 @@ impl Exporter {
 
 /// Installs the [`Exporter`] and serves it in the background. Call it before starting a bus. Returns the address.
 ///
-/// `/live` answers 200. `/ready` answers 200 while the process has a bus and every bus
-/// [is ready](crate::Bus::is_ready), and otherwise 503.
+/// `/live` answers 200 unless a task of a running bus has panicked. `/ready` answers 200 while the process has a bus
+/// and every bus [is ready](crate::Bus::is_ready). Otherwise they answer 503.
 pub async fn serve(address: impl ToSocketAddrs) -> Result<SocketAddr, Error> {
     let exporter = Exporter::install()?;
     let cannot_listen = |error| Error::Config(format!("cannot listen for metrics: {error}"));
@@ -76,13 +92,8 @@ pub async fn serve(address: impl ToSocketAddrs) -> Result<SocketAddr, Error> {
             "/metrics",
             get(async move || ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], exporter.render())),
         )
-        .route("/live", get("live\n"))
-        .route(
-            "/ready",
-            get(async || {
-                if is_ready() { (StatusCode::OK, "ready\n") } else { (StatusCode::SERVICE_UNAVAILABLE, "not ready\n") }
-            }),
-        );
+        .route("/live", get(async || answer(is_live(), "live")))
+        .route("/ready", get(async || answer(is_ready(), "ready")));
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(address)
 }

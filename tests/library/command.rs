@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command, Output, Stdio};
 
-use ackord::Subscription;
+use ackord::{Message, Subscription};
 use ackord_test_servers::{Daemon, RabbitMq, Redis, free_port, output_of, python, redis_cli};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -40,7 +40,7 @@ fn stderr_of_failure(output: &Output) -> String {
     String::from_utf8_lossy(&output.stderr).into()
 }
 
-fn http(port: u16, path: &str) -> String {
+pub fn http(port: u16, path: &str) -> String {
     let mut response = String::new();
     _ = TcpStream::connect(("127.0.0.1", port)).and_then(|mut socket| {
         socket.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
@@ -50,8 +50,12 @@ fn http(port: u16, path: &str) -> String {
 }
 
 fn pika(world: &World, messages: &[&str]) {
+    pika_at(&world.url(), &world.queue, messages);
+}
+
+pub fn pika_at(url: &str, queue: &str, messages: &[&str]) {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/library/pika_publish.py");
-    output_of(python().args([script, &world.url(), &world.queue]).args(messages));
+    output_of(python().args([script, url, queue]).args(messages));
 }
 
 /// `ackord consume`, with its stdout and stderr in files.
@@ -64,8 +68,12 @@ struct Consume<'a> {
 impl<'a> Consume<'a> {
     async fn start(world: &'a World, flags: &str, script: Option<&str>) -> Self {
         let port = free_port();
-        let mut command = ackord(&format!("consume --queue {} --metrics 127.0.0.1:{port} {flags}", world.queue));
+        // Tests that run under `nohup` would pass on an ignored SIGHUP.
+        let mut command = Command::new("env");
+        command.args(["--default-signal=HUP", env!("CARGO_BIN_EXE_ackord")]).stdin(Stdio::null());
+        command.args(format!("consume --queue {} --metrics 127.0.0.1:{port} {flags}", world.queue).split_whitespace());
         command.env("ACKORD_BROKER", world.url()).env("ACKORD_DEDUP", Redis::shared().url()).current_dir(&world.folder);
+        command.env("ACKORD_OUTBOX", "postgres://127.0.0.1/shop?password=s3cret");
         command.args(script.iter().flat_map(|script| ["--", "sh", "-c", script]));
         let [out, err] = ["out", "err"].map(|name| fs::File::create(world.folder.path().join(name)).unwrap());
         let consume = Self { world, child: command.stdout(out).stderr(err).spawn().unwrap(), port };
@@ -126,7 +134,8 @@ async fn a_file_sent_twice_and_pikas_messages_each_take_effect_once(world: World
     assert_eq!(printed, expected);
 
     let reason = world.dead_letters(&world.bus().await, 1).await[0].error().unwrap().to_owned();
-    assert!(reason.contains("dedup_key") && reason.contains("allow_missing_id"), "{reason}");
+    let ways_out = ["dedup_key", "allow_missing_id", "--dedup-field", "--allow-missing-id"];
+    assert!(ways_out.iter().all(|way| reason.contains(way)), "{reason}");
     for (way_out, runs) in [("--allow-missing-id", 2), ("--dedup-field order_id", 1)] {
         let consume = Consume::start(&world, way_out, None).await;
         pika(&world, &["none:n", "none:n"]);
@@ -254,6 +263,9 @@ async fn what_a_broker_did_not_take_is_listed_and_relayed_and_survives_a_kill() 
         Daemon::start(&ackord(&format!("outbox relay --outbox {outbox} --broker {broker_url} --park-after 0s")));
     let parked = || json_lines(&mut ackord(&format!("outbox list --outbox {outbox} --parked --json")));
     eventually("all are parked", async || parked().len() == 3).await;
+    let keyed = format!("{publish} --outbox {} --ordering-field customer", world.sqlite("keyed"));
+    assert!(with_input(ackord(&keyed).args(["--delay", "1h"]), r#"{"id":1,"customer":"c-42"}"#).status.success());
+    assert!(output_of(&mut ackord(&format!("outbox list --outbox {}", world.sqlite("keyed")))).contains("c-42"));
     assert!(parked()[0]["error"].as_str().unwrap().contains("unroutable"));
     assert!(http(metrics, "/metrics").contains("ackord_broker_"));
 
@@ -314,4 +326,51 @@ fn the_demo_takes_a_file_and_refuses_one_with_a_bad_line() {
 fn help_shows_no_password_from_the_environment() {
     let help = output_of(ackord("consume --help").env("ACKORD_BROKER", "amqp://user:s3cret@127.0.0.1"));
     assert!(help.contains("ACKORD_BROKER") && !help.contains("s3cret"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_command_dies_with_consume_and_what_it_started_still_reads_the_whole_body() {
+    let world = World::new(Link::Bundled);
+    let script = r#"
+        exec 3<&0
+        (while [ ! -e go ] && [ -d "$PWD" ]; do sleep 0.05; done; wc -c <&3 > length) &
+        echo $$ > pid; wait; sleep 100"#;
+    let mut consume = Consume::start(&world, "", Some(script)).await;
+    world.bus().await.publish(Message::to_queue(&world.queue, vec![b'x'; 1 << 20])).await.unwrap();
+    eventually("the command runs", async || consume.read("pid").ends_with('\n')).await;
+    let stat = format!("/proc/{}/stat", consume.read("pid").trim());
+    let is_running = || fs::read_to_string(&stat).is_ok_and(|stat| !stat.contains(") Z"));
+    assert!(is_running());
+    consume.child.kill().unwrap();
+    eventually("the command has died", async || !is_running()).await;
+    fs::write(world.folder.path().join("go"), "").unwrap();
+    eventually("the body is read", async || consume.read("length").ends_with('\n')).await;
+    assert_eq!(consume.read("length").trim(), "1048576");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hangup_lets_a_command_finish_and_it_is_given_no_password() {
+    let world = World::new(Link::Bundled);
+    let script = r#"env > env; touch started; while [ ! -e go ]; do sleep 0.05; done; echo done > ledger"#;
+    let mut consume = Consume::start(&world, "", Some(script)).await;
+    let bus = world.bus().await;
+    world.send(&bus, ["a"]).await;
+    eventually("the command runs", async || world.folder.path().join("started").exists()).await;
+    kill_process(Pid::from_child(&consume.child), Signal::HUP).unwrap();
+    eventually("it drains", async || http(consume.port, "/ready").contains("503")).await;
+    fs::write(world.folder.path().join("go"), "").unwrap();
+    assert_eq!((consume.child.wait().unwrap().code(), consume.read("ledger")), (Some(0), "done\n".into()));
+    let has = |name: &str| consume.read("env").lines().any(|line| line.starts_with(&format!("{name}=")));
+    assert_eq!(["ACKORD_BROKER", "ACKORD_OUTBOX", "ACKORD_DEDUP"].map(has), [false, false, true]);
+    world.close_leaving(bus, 0).await;
+}
+
+#[test]
+fn an_empty_filter_is_a_mistake() {
+    let dead = format!("dead discard --yes --queue q --broker {}", url(free_port()));
+    for command in [&dead, "outbox discard --yes --outbox sqlite://missing.db"] {
+        for filter in [["--error", ""], ["--error", " "], ["--id", ""], ["--older-than", ""], ["--limit", ""]] {
+            assert_eq!(ackord(command).args(filter).output().unwrap().status.code(), Some(2), "{command} {filter:?}");
+        }
+    }
 }

@@ -1,11 +1,15 @@
 //! Outages, failover, logins, TLS and a broker that blocks publishers.
 
-use ackord::broker::Broker;
+use std::sync::Arc;
+
+use ackord::broker::{Broker, Tls};
+use ackord::dedup::{DedupStore, Entry, Step};
 use ackord::{Bus, Error, Message, PublishErrorKind, Subscription};
 use ackord_test_servers::{Proxy, RabbitMq, Redis, free_port};
 use tempfile::TempDir;
 
 use crate::certificates::Certificates;
+use crate::command::http;
 use crate::world::{Link, Runs, World, accepted, await_depth, eventually, listening, ms, url};
 
 on_each_broker!(
@@ -205,4 +209,37 @@ async fn rabbitmq_with_tls_virtual_hosts_and_an_alarm() {
     let set_watermark =
         async |blocks| _ = rabbit.ctl(&["set_vm_memory_high_watermark", if blocks { "0" } else { "0.6" }]);
     check_blocking(&world, &format!("{}/shop%2feu", url(rabbit.port())), set_watermark).await;
+}
+
+#[tokio::test]
+async fn a_plain_url_for_a_tls_port_is_told_of_amqps() {
+    let (folder, certificates) = (TempDir::new().unwrap(), Certificates::new());
+    let ([_, certificate, key], mut config) = (certificates.server_files(), listening(&folder));
+    config.tls = Some(Tls { certificate: certificate.into(), key: key.into() });
+    let broker = Broker::start(config).unwrap();
+    let error = Bus::connect(url(broker.amqp_address().unwrap().port())).await.unwrap_err();
+    assert!(format!("{error:?}").contains("amqps://"), "{error:?}");
+}
+
+struct PanickingStore;
+
+#[ackord::async_trait]
+impl DedupStore for PanickingStore {
+    async fn apply(&self, _: &str, _: &[Step]) -> Result<Vec<Option<Entry>>, Error> {
+        panic!("a bug in the store")
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_panic_in_a_task_of_the_bus_ends_readiness_liveness_and_the_run() {
+    let (world, port) = (World::new(Link::Bundled), ackord::telemetry::serve("127.0.0.1:0").await.unwrap().port());
+    let bus = world.builder().dedup(Arc::new(PanickingStore)).shutdown_grace(ms(100)).await.unwrap();
+    bus.subscribe(&world.queue).handle(Runs::default().succeeding()).await.unwrap();
+    assert!(bus.is_ready() && http(port, "/live").contains("200 OK"));
+    world.send(&bus, ["a"]).await;
+    eventually("it is not ready", async || !bus.is_ready()).await;
+    eventually("it is not live", async || http(port, "/live").contains("503")).await;
+    let error = bus.run_until(std::future::pending::<()>()).await.unwrap_err();
+    assert!(format!("{error:?}").contains("a bug in the store"), "{error:?}");
+    await_depth(&world.bus().await, &world.queue, 1).await;
 }

@@ -231,3 +231,14 @@ async fn dropped_publishes_leak_nothing_and_close_confirms_the_rest(world: World
     assert_eq!(bus.publish(world.message("late")).await.unwrap_err().kind(), Closed);
     world.close_leaving(bus, 40).await;
 }
+
+#[tokio::test]
+async fn debug_output_has_the_length_of_a_body_and_not_the_body() {
+    let world = World::new(crate::world::Link::InProcess);
+    let message = Message::to_queue(&world.queue, "card 4111").with_id("order-7").allow_unroutable();
+    let bus = world.bus().await;
+    let receipt = bus.send(message.clone()).await;
+    for text in [format!("{message:?}"), format!("{receipt:?}"), format!("{:?}", receipt.await.unwrap())] {
+        assert!(text.contains("order-7") && text.contains("body_bytes: 9") && !text.contains("card"), "{text}");
+    }
+}

@@ -8,6 +8,7 @@ use std::time::Duration;
 use ackord::{Bus, Bytes, Delivery, Failure, SubscribeBuilder};
 use anyhow::{Context, Result};
 use humantime::parse_duration;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{SetOnce, mpsc, oneshot};
 
 use crate::child::Program;
@@ -18,7 +19,7 @@ use crate::terminal;
 ///
 /// COMMAND runs without a shell, with the body on stdin and ACKORD_MESSAGE_ID, ACKORD_ATTEMPT,
 /// ACKORD_IDEMPOTENCY_KEY and ACKORD_POSSIBLE_REPEAT (0 or 1) set. Exit code 0 is done, 65 parks the message, and
-/// anything else retries it. After SIGTERM or Ctrl-C, running commands finish and the exit code is 0.
+/// anything else retries it. After SIGTERM, SIGHUP or Ctrl-C, running commands finish and the exit code is 0.
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  ackord consume --broker amqp://localhost --dedup redis://localhost --queue billing \\\n    \
@@ -131,7 +132,7 @@ impl Arguments {
 }
 
 pub async fn run(arguments: Arguments) -> Result<()> {
-    let signal = ackord::shutdown_signal();
+    let (signal, hangup) = (ackord::shutdown_signal(), hangup()?);
     let program = (!arguments.command.is_empty()).then(|| Program::find(&arguments.command)).transpose()?;
     if let Some(address) = &arguments.metrics {
         ackord::telemetry::serve(address).await?;
@@ -152,10 +153,24 @@ pub async fn run(arguments: Arguments) -> Result<()> {
     };
     tracing::info!(queue = arguments.queue, "consuming");
     bus.run_until(async {
-        tokio::select! { () = signal => {} _ = output_failed.wait() => {} }
+        tokio::select! { () = signal => {} () = hangup => {} _ = output_failed.wait() => {} }
     })
     .await?;
     output_failed.get().map_or(Ok(()), |error| Err(anyhow::anyhow!("{error}"))).context("cannot write to stdout")
+}
+
+/// Resolves at SIGHUP, unless that is ignored, as under `nohup`.
+fn hangup() -> Result<impl Future<Output = ()>> {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    let is_ignored = ignored.is_some_and(|mask| mask & 1 == 1);
+    let hangups = (!is_ignored).then(|| signal(SignalKind::hangup())).transpose()?;
+    Ok(async move {
+        match hangups {
+            Some(mut hangups) => _ = hangups.recv().await,
+            None => std::future::pending().await,
+        }
+    })
 }
 
 type Bodies = mpsc::UnboundedSender<(Bytes, oneshot::Sender<()>)>;

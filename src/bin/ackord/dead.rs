@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
 use ackord::{Bus, DeadLetter, DeadLetters};
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use tokio::time::{MissedTickBehavior, interval};
 
@@ -120,8 +120,8 @@ impl Selection {
             () = pin!(ackord::shutdown_signal()) => Err(anyhow::anyhow!("interrupted; the other letters are still parked")),
         };
         progress.finish_and_clear();
-        letters.close().await?;
-        visited.map(|()| (progress.position(), selected))
+        // What ended the pass is the cause, and a failure to close only follows from it.
+        visited.and(letters.close().await.map_err(Into::into)).map(|()| (progress.position(), selected))
     }
 
     async fn list(&self, bus: &Bus) -> Result<()> {
@@ -201,13 +201,15 @@ impl Selection {
                 ticks.tick().await;
             }
             match allow_repeat {
-                true => letters.replay_allowing_repeat(letter).await,
+                true => letters.replay_allowing_repeat(letter).await?,
                 false => letters.replay(letter).await?,
             }
             replayed += 1;
             Ok(())
         };
-        let (_, selected) = self.visit(bus, u64::MAX, each).await?;
+        let visited = self.visit(bus, u64::MAX, each).await;
+        let (_, selected) =
+            visited.with_context(|| format!("the replay stopped after sending {replayed} letter(s)"))?;
         terminal::print_count("replayed", replayed, self.json)?;
         if too_old > 0 {
             bail!(

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
+
 /// Which dead letters or outbox rows a command is about.
 #[derive(clap::Args)]
 pub struct Filter {
     /// Only those with this message ID; may be repeated
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     pub id: Vec<String>,
     /// Only those whose error contains this text, in any letter case
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", value_parser = parse_text)]
     error: Option<String>,
     /// Only those older than this
     #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
@@ -20,6 +22,11 @@ pub struct Filter {
     /// At most this many
     #[arg(long, value_name = "N")]
     pub limit: Option<u64>,
+}
+
+/// A blank text, as from a shell variable that is not set, would match nearly everything.
+fn parse_text(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("write a part of the error, or leave the flag out") } else { Ok(text.into()) }
 }
 
 impl Filter {

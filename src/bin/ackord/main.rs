@@ -98,6 +98,8 @@ async fn main() {
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_env("ACKORD_LOG").unwrap_or_else(|_| default_filter.into()))
         .with_writer(std::io::stderr)
+        // Complaining of a terminal that has hung up would panic, in the middle of the drain.
+        .log_internal_errors(false)
         .with_ansi(std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none())
         .init();
 

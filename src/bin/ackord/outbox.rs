@@ -145,14 +145,18 @@ impl Selection {
             }
             let key = row.message.as_ref().map_or("-", |message| message.routing_key()).into();
             let error = terminal::shorten(row.error.as_deref().unwrap_or("-"), 100);
-            rows.push([row.id.clone(), state(&row), terminal::rough(row.age), row.attempts.to_string(), key, error]);
+            let ordering_key = row.message.as_ref().and_then(|message| message.ordering_key()).unwrap_or("-").into();
+            let (age, attempts) = (terminal::rough(row.age), row.attempts.to_string());
+            rows.push([row.id.clone(), state(&row), age, attempts, key, ordering_key, error]);
             Ok(())
         };
         self.visit(outbox, wanted, each).await?;
         match (self.json, rows.is_empty()) {
             (true, _) => {}
             (false, true) => eprintln!("no rows match"),
-            (false, false) => terminal::print_table(["ID", "STATE", "AGE", "ATTEMPTS", "KEY", "LAST ERROR"], rows)?,
+            (false, false) => {
+                terminal::print_table(["ID", "STATE", "AGE", "ATTEMPTS", "KEY", "ORDERING KEY", "LAST ERROR"], rows)?
+            }
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::{dead, outbox, terminal};
 
 /// Find a message by its ID: in the outbox, in each subscription's dedup store, and among the dead letters
 ///
-/// What no URL was given for is "not checked". The exit code is 1 if the ID is nowhere, or a server failed.
+/// What no URL was given for is "not checked". The exit code is 1 if the ID is nowhere, or the answer is incomplete.
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  ackord trace order-7 --broker amqp://localhost --management http://localhost:15672 \\\n    \
@@ -80,7 +80,11 @@ fn in_subscription(standing: &Standing) -> Sighting {
             ("parked".into(), format!("after {} attempt(s){age}: {}", letter.attempts(), letter.error().unwrap_or("-")))
         }
         (Ok(Some(mark)), _) => describe_mark(mark, standing),
-        (Ok(None), _) => ("not seen".into(), "not sent to it, still queued, or forgotten".into()),
+        (Ok(None), _) => match &standing.dead_letters {
+            // A message can be parked without a mark, and can stay parked after its mark has gone.
+            Err(gap @ Gap::Failed(_)) => not_checked(gap),
+            _ => ("not seen".into(), "not sent to it, still queued, or forgotten".into()),
+        },
         (Err(gap), _) => not_checked(gap),
     };
     if let Some(count @ 1..) = letters.map(Vec::len).filter(|count| state != "parked" || *count > 1) {

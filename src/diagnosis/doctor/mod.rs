@@ -107,7 +107,7 @@ impl Deployment {
             }
             Ok(bus) => {
                 for subscription in &subscriptions {
-                    findings.extend(queues::check_subscription(bus, subscription).await);
+                    findings.extend(queues::check_subscription(bus, subscription, listed).await);
                 }
             }
         }

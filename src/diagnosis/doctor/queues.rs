@@ -2,7 +2,7 @@
 
 use super::Finding;
 use crate::diagnosis::management::ListedQueue;
-use crate::diagnosis::{Checked, backlog, subscriptions_among};
+use crate::diagnosis::{Checked, backlog, describe_held, held_letters, subscriptions_among};
 use crate::{Bus, QueueState};
 
 /// Whether this is the subscription's queue, or one of its partitions, retry queues or dead letters.
@@ -24,20 +24,27 @@ pub(super) fn present_rate(queues: &[ListedQueue]) -> Option<f64> {
     Some(rates.sum()).filter(|rate| *rate > 0.0)
 }
 
-/// Asks over AMQP, whose counts are not samples.
-pub(super) async fn check_subscription(bus: &Bus, name: &str) -> Vec<Finding> {
+/// Asks over AMQP, whose counts are not samples. Only the letters that a reader holds are taken from `listed`.
+pub(super) async fn check_subscription(bus: &Bus, name: &str, listed: &[ListedQueue]) -> Vec<Finding> {
     let read = async { Checked::Ok((backlog(bus, name).await?, bus.queue(&format!("{name}.dead")).await?)) };
     let (QueueState { messages, consumers }, dead) = match read.await {
         Ok(states) => states,
         Err(gap) => return vec![Finding::problem("consumers", gap.to_string(), "check the name and the virtual host")],
     };
     let mut findings = vec![check_consumers(name, messages.into(), consumers.into())];
-    if let Some(QueueState { messages: letters @ 1.., .. }) = dead {
-        findings.push(Finding::warning(
+    let dead = dead.unwrap_or_default();
+    let held = held_letters(listed, name).filter(|_| dead.consumers > 0);
+    let unseen = (dead.consumers > 0).then(|| describe_held(name, held));
+    match u64::from(dead.messages) + held.unwrap_or(0) {
+        0 => findings.extend(unseen.map(|unseen| Finding::not_checked("dead letters", unseen))),
+        letters => findings.push(Finding::warning(
             "dead letters",
-            format!("{name} has {letters} dead letter(s)"),
+            format!(
+                "{name} has {letters} dead letter(s){}",
+                unseen.map(|text| format!("; {text}")).unwrap_or_default()
+            ),
             "see why with `ackord dead list --by-error`, mend the cause, and replay them",
-        ));
+        )),
     }
     findings
 }
