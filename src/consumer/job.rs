@@ -199,11 +199,12 @@ impl Job {
         consumer.metrics.handler_seconds.record(started.elapsed());
         match ran {
             Ok(Handled { reply, marked }) => {
+                // Before the mark is written, as a failure is noted before its release.
+                consumer.breaker.succeeded();
                 let mark = attempt.mark(reply);
                 if !marked && !lease.finish(&mark).await? {
                     self.lost_lease();
                 }
-                consumer.breaker.succeeded();
                 consumer.metrics.done(&self.message);
                 Some(Outcome::Done(mark))
             }
