@@ -374,3 +374,27 @@ fn an_empty_filter_is_a_mistake() {
         }
     }
 }
+
+#[test]
+fn broker_check_names_damage_and_salvages_the_rest() {
+    let parent = tempfile::tempdir().unwrap();
+    let check = |arguments: &str| ackord(&format!("broker check {arguments}")).current_dir(&parent).output().unwrap();
+    let said = |output: &Output| String::from_utf8_lossy(&output.stdout).into_owned();
+    let kept = concat!(env!("CARGO_MANIFEST_DIR"), "/broker/tests/storage/kept/1");
+    output_of(Command::new("cp").args(["-r", kept, "data"]).current_dir(&parent));
+    let sound = check("--data data");
+    assert!(sound.status.success(), "{sound:?}");
+    let count: u64 = said(&sound).strip_suffix(" messages are sound\n").unwrap().parse().unwrap();
+
+    let segment = parent.path().join("data/0000000004.log");
+    let mut bytes = fs::read(&segment).unwrap();
+    let last_digit = bytes.windows(5).position(|window| window == b"0016>").unwrap() + 3;
+    bytes[last_digit] ^= 1;
+    fs::write(&segment, bytes).unwrap();
+    let damaged = check("--data data --salvage new");
+    assert!(stderr_of_failure(&damaged).contains("data is damaged in 1 place"), "{damaged:?}");
+    assert!(said(&damaged).contains("0000000004.log is damaged at offset"), "{damaged:?}");
+    let salvaged = check("--data new");
+    assert!(salvaged.status.success(), "{salvaged:?}");
+    assert_eq!(said(&salvaged), format!("{} messages are sound\n", count - 1));
+}
