@@ -3,10 +3,7 @@
 //! Order rests on one rule that holds whoever sends: a row goes out only when every earlier row of its key is confirmed
 //! or gone.
 
-use std::collections::HashMap;
-
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use std::collections::{HashMap, VecDeque};
 
 use super::{ROWS_PER_KEY, ReadyRow, RetryPolicy, Setback, Settlement, content};
 use crate::Message;
@@ -37,14 +34,13 @@ pub(super) async fn send(rows: Vec<ReadyRow>, publisher: &Publisher, policy: &Re
     let mut round: Vec<_> = unkeyed.into_iter().map(|item| (item, None)).collect();
     round.extend(chains.iter_mut().enumerate().filter_map(|(index, (.., items))| Some((items.next()?, Some(index)))));
     round.sort_by_key(|(item, _)| item.number);
-    let mut receipts = FuturesUnordered::new();
+    let mut receipts = VecDeque::new();
     loop {
         for (Item { number, attempts, message }, chain) in round.drain(..) {
-            let receipt = publisher.send(message, Origin::Relay).await;
-            receipts.push(async move { (number, attempts, chain, receipt.await) });
+            receipts.push_back((number, attempts, chain, publisher.send(message, Origin::Relay).await));
         }
-        let Some((number, attempts, chain, result)) = receipts.next().await else { break };
-        match result {
+        let Some((number, attempts, chain, receipt)) = receipts.pop_front() else { break };
+        match receipt.await {
             Ok(_) => {
                 settlement.sent.push(number);
                 round.extend(chain.and_then(|index| Some((chains[index].2.next()?, chain))));

@@ -12,6 +12,8 @@ use crate::sql::dialect::Param::{self, Bytes, Number, Text};
 use crate::sql::{Database, Sql, Work, duration, list, millis};
 
 const COLUMNS: &str = "INSERT INTO ackord_outbox (state, due, since, attempts, id, ordering_key, error, content)";
+/// To be followed by a comparison.
+const READY: &str = "FROM ackord_outbox AS ready WHERE state = 0 AND due = 0 AND number";
 const STATES: [RowState; 5] =
     [RowState::Ready, RowState::Scheduled, RowState::Retrying, RowState::Parked, RowState::Behind];
 
@@ -73,6 +75,59 @@ async fn advance<D: Sql>(work: &mut Work<D>, keys: &[String]) -> sqlx::Result<()
     // `state + 0` keeps the planner from walking every behind row instead.
     let sql = format!("UPDATE ackord_outbox SET state = 0 WHERE number {} AND state + 0 = 4", D::among(&next));
     work.execute(sql, &[(*list(keys)).into()]).await.map(drop)
+}
+
+/// The lowest ready row that is not among the sorted `except`. Those come in runs, so it looks once behind each.
+async fn first_ready<D: Sql>(work: &mut Work<D>, except: &[i64]) -> sqlx::Result<Option<i64>> {
+    let ends = except.chunk_by(|one, next| one + 1 == *next).map(|run| run[run.len() - 1]);
+    let ends: Vec<_> = [i64::MIN].into_iter().chain(ends).collect();
+    let sql = format!(
+        "SELECT (SELECT number {READY} > CAST(value AS BIGINT) ORDER BY due, number LIMIT 1) FROM {}",
+        D::VALUES
+    );
+    let rows = work.fetch(sql, &[(*list(&ends)).into()]).await?;
+    let nexts: Vec<_> = rows.iter().map(|row| D::number(row, 0)).collect::<Result<_, _>>()?;
+    Ok(nexts.into_iter().flatten().filter(|number| except.binary_search(number).is_err()).min())
+}
+
+async fn read_ready<D: Sql>(
+    work: &mut Work<D>,
+    except: &[i64],
+    limit: usize,
+    limit_bytes: usize,
+) -> sqlx::Result<Vec<ReadyRow>> {
+    let Some(first) = first_ready(work, except).await? else { return Ok(Vec::new()) };
+    let except = list(&except[except.partition_point(|number| *number < first)..]);
+    let sql = format!(
+        "SELECT number, CAST(length(content) AS BIGINT), CASE WHEN length(content) <= $4 THEN content END, attempts, \
+         CASE WHEN ordering_key IS NOT NULL THEN (SELECT number FROM ackord_outbox \
+         WHERE ordering_key = ready.ordering_key AND state >= 2 ORDER BY number LIMIT 1) END \
+         {READY} >= $2 AND number NOT IN ({}) ORDER BY due, number LIMIT $3",
+        listed_numbers::<D>()
+    );
+    let params = |limit: usize, longest| [(*except).into(), Number(first), Number(limit as i64), Number(longest)];
+
+    // The first reading leaves out any content over its share of the bytes, and tells how many rows fit.
+    let share = (limit_bytes / limit.max(1)) as i64;
+    let mut rows = work.fetch(&sql, &params(limit, share)).await?;
+    let sizes: Vec<_> = rows.iter().map(|row| D::count(row, 1)).collect::<Result<_, _>>()?;
+    if sizes.iter().any(|size| *size > share) {
+        let mut bytes = 0;
+        let fitting = sizes.into_iter().take_while(|size| {
+            bytes += *size as usize;
+            bytes <= limit_bytes
+        });
+        rows = work.fetch(&sql, &params(fitting.count().max(1), i64::MAX)).await?;
+    }
+    let read = |row: D::Row| {
+        Ok(ReadyRow {
+            number: D::count(&row, 0)?,
+            content: D::bytes(&row, 2)?,
+            attempts: D::count(&row, 3)? as u32,
+            first_held: D::number(&row, 4)?,
+        })
+    };
+    rows.into_iter().map(read).collect()
 }
 
 async fn run<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T, Error> {
@@ -150,39 +205,13 @@ impl<D: Sql> OutboxStore for SqlOutbox<D> {
         Ok(())
     }
 
-    async fn ready(&self, except: &[i64], mut limit: usize, limit_bytes: usize) -> Result<Vec<ReadyRow>, Error> {
-        let (except, listed) = (list(except), listed_numbers::<D>());
-        let ready = format!(
-            "FROM ackord_outbox AS ready WHERE state = 0 AND number NOT IN ({listed}) ORDER BY due, number LIMIT $2"
-        );
+    async fn ready(&self, except: &[i64], limit: usize, limit_bytes: usize) -> Result<Vec<ReadyRow>, Error> {
+        let mut except = except.to_vec();
+        except.sort_unstable();
         run(async {
             let mut work = self.0.read().await?;
-            let size = format!("SELECT count(*), CAST(sum(size) AS BIGINT) FROM (SELECT length(content) AS size {ready}) AS sizes");
-            loop {
-                let sizes = work.fetch_one(&size, &[(*except).into(), Number(limit as i64)]).await?;
-                let (rows, bytes) = (D::count(&sizes, 0)? as usize, D::count(&sizes, 1)? as usize);
-                if rows == 0 {
-                    return work.commit().await.map(|()| Vec::new());
-                } else if rows == 1 || bytes <= limit_bytes {
-                    break;
-                }
-                limit = (rows * limit_bytes / bytes).clamp(1, rows * 3 / 4);
-            }
-            let sql = format!(
-                "SELECT number, content, attempts, CASE WHEN ordering_key IS NOT NULL THEN (SELECT number FROM ackord_outbox \
-                 WHERE ordering_key = ready.ordering_key AND state >= 2 ORDER BY number LIMIT 1) END {ready}"
-            );
-            let rows = work.fetch(sql, &[(*except).into(), Number(limit as i64)]).await?;
-            work.commit().await?;
-            let read = |row: D::Row| {
-                Ok(ReadyRow {
-                    number: D::count(&row, 0)?,
-                    content: D::bytes(&row, 1)?,
-                    attempts: D::count(&row, 2)? as u32,
-                    first_held: D::number(&row, 3)?,
-                })
-            };
-            rows.into_iter().map(read).collect()
+            let rows = read_ready(&mut work, &except, limit, limit_bytes).await?;
+            work.commit().await.map(|()| rows)
         })
         .await
     }

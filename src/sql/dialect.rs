@@ -23,6 +23,7 @@ pub trait Dialect: Driver {
     /// The database's clock, in milliseconds since 1970. Replicas' own clocks are never compared.
     const NOW: &str;
     const ONE_WRITER: bool;
+    /// All of its statements see one snapshot.
     const BEGIN_READ: &str;
     const BEGIN_WRITE: &str;
     /// Makes transactions that give the same text in `$1` take turns.
@@ -158,16 +159,26 @@ impl Dialect for sqlx::Sqlite {
 #[cfg(feature = "postgres")]
 driver!(sqlx::Postgres);
 
+/// An outbox is empty when its plans are made and huge when they matter, so only index scans are allowed.
+/// The timeout frees the locks of a frozen process.
+#[cfg(feature = "postgres")]
+macro_rules! begin {
+    ($isolation:literal) => {
+        concat!(
+            "BEGIN ISOLATION LEVEL ",
+            $isolation,
+            "; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_mergejoin = off; \
+             SET LOCAL enable_hashjoin = off; SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = 4000"
+        )
+    };
+}
+
 #[cfg(feature = "postgres")]
 impl Dialect for sqlx::Postgres {
     const NOW: &str = "CAST(date_part('epoch', statement_timestamp()) * 1000 AS BIGINT)";
     const ONE_WRITER: bool = false;
-    const BEGIN_READ: &str = Self::BEGIN_WRITE;
-    // An outbox is empty when its plans are made and huge when they matter, so only index scans are allowed.
-    // The timeout frees the locks of a frozen process.
-    const BEGIN_WRITE: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; \
-        SET LOCAL enable_bitmapscan = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_hashjoin = off; \
-        SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = 4000";
+    const BEGIN_READ: &str = begin!("REPEATABLE READ");
+    const BEGIN_WRITE: &str = begin!("READ COMMITTED");
     const TAKE_TURNS: Option<&str> = Some("SELECT pg_advisory_xact_lock(hashtextextended('ackord ' || $1, 0))");
     const FOR_UPDATE: &str = "FOR UPDATE";
     const SKIP_LOCKED: &str = "FOR UPDATE SKIP LOCKED";

@@ -58,10 +58,6 @@ impl<D: Sql> Work<D> {
         D::fetch(&mut self.transaction, sql.into(), params).await
     }
 
-    pub async fn fetch_one(&mut self, sql: impl Into<String>, params: &[Param<'_>]) -> sqlx::Result<D::Row> {
-        self.fetch(sql, params).await?.pop().ok_or(sqlx::Error::RowNotFound)
-    }
-
     /// Inserts rows of `N` parameters. `statement` is given the names of their columns, and a table of them.
     pub async fn insert<const N: usize>(
         &mut self,
