@@ -92,11 +92,10 @@ impl RabbitMq {
     /// usual one.
     pub fn start_cluster(data: &[PathBuf], conf: &str, installation: Option<&Path>) -> Vec<Self> {
         let mapper = Mapper::start();
-        let conf = format!(
-            "cluster_formation.peer_discovery_backend = classic_config\n\
-             cluster_formation.classic_config.nodes.1 = rabbit0@localhost\n{conf}"
-        );
+        let mut conf = format!("{conf}\ncluster_formation.peer_discovery_backend = classic_config\n");
         let start = |(number, data): (usize, &PathBuf)| {
+            // A node joins only if it is on its own list, and waits for every other that is.
+            conf += &format!("cluster_formation.classic_config.nodes.{number} = rabbit{number}@localhost\n");
             let (name, installation) = (format!("rabbit{number}@localhost"), installation.map(Path::to_owned));
             let member = Member { name, mapper: mapper.clone(), installation, data: Some(data.clone()) };
             Self::launch_as(member, &conf, "[].", &[], None)
