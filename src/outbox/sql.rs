@@ -98,10 +98,12 @@ async fn read_ready<D: Sql>(
 ) -> sqlx::Result<Vec<ReadyRow>> {
     let Some(first) = first_ready(work, except).await? else { return Ok(Vec::new()) };
     let except = list(&except[except.partition_point(|number| *number < first)..]);
+    let any_held = "(SELECT state FROM ackord_outbox WHERE state >= 2 ORDER BY state, due LIMIT 1)";
     let sql = format!(
         "SELECT number, CAST(length(content) AS BIGINT), CASE WHEN length(content) <= $4 THEN content END, attempts, \
-         CASE WHEN ordering_key IS NOT NULL THEN (SELECT number FROM ackord_outbox \
-         WHERE ordering_key = ready.ordering_key AND state >= 2 ORDER BY number LIMIT 1) END \
+         CASE WHEN ordering_key IS NOT NULL AND {any_held} IS NOT NULL \
+         THEN (SELECT number FROM ackord_outbox WHERE ordering_key = ready.ordering_key AND state >= 2 \
+         ORDER BY number LIMIT 1) END \
          {READY} >= $2 AND number NOT IN ({}) ORDER BY due, number LIMIT $3",
         listed_numbers::<D>()
     );
