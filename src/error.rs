@@ -51,6 +51,9 @@ pub enum Error {
     /// The embedded broker could not start, or stopped.
     #[error("the embedded broker failed")]
     Embedded(#[source] Cause),
+    /// One of the bus's own tasks panicked, which is a bug in Ackord. Nothing accepted is lost; start a new bus.
+    #[error("a task of the bus panicked: {0}")]
+    Panicked(String),
     /// The bus has been closed.
     #[error("the bus is closed")]
     Closed,

@@ -111,8 +111,6 @@ impl Runtime {
             self.publisher.link.stop().await
         };
         self.closed.get_or_try_init(stop).await?;
-        self.panic
-            .get()
-            .map_or(Ok(()), |reason| Err(Error::store("bus", format!("one of its tasks panicked: {reason}"))))
+        self.panic.get().map_or(Ok(()), |reason| Err(Error::Panicked(reason.clone())))
     }
 }

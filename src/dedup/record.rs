@@ -12,7 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use crate::message::SHORT_TEXT_BYTES;
+use crate::message::stand_in;
 
 pub(super) fn prefix(subscription: &str) -> String {
     format!("ackord:{}:", subscription.replace('%', "%25").replace(':', "%3A"))
@@ -20,11 +20,7 @@ pub(super) fn prefix(subscription: &str) -> String {
 
 /// An ID that some store could not index stands as its digest.
 pub(super) fn key(prefix: &str, id: &str) -> Arc<str> {
-    if id.len() > SHORT_TEXT_BYTES || id.contains('\0') {
-        [prefix, "sha256:", &digest(id.as_bytes())].concat().into()
-    } else {
-        [prefix, id].concat().into()
-    }
+    [prefix, stand_in(id).as_deref().unwrap_or(id)].concat().into()
 }
 
 /// The first half of the SHA-256, in hex.

@@ -16,6 +16,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 pub use event::{Event, Json, Payload};
+pub(crate) use sendable::stand_in;
 
 /// AMQP's limit on names, keys and textual properties.
 pub(crate) const SHORT_TEXT_BYTES: usize = 255;

@@ -9,7 +9,7 @@ const OWN_HEADER_BYTES: usize = 8 * 1024;
 
 /// What takes the place of a text that no short string can hold. It is also what a dedup key is made of for such an
 /// ID, so a copy has the key of its original.
-fn stand_in(text: &str) -> Option<String> {
+pub(crate) fn stand_in(text: &str) -> Option<String> {
     check_short_text("text", text).err().map(|_| format!("sha256:{}", crate::dedup::digest(text.as_bytes())))
 }
 
