@@ -92,15 +92,18 @@ impl RabbitMq {
     /// usual one.
     pub fn start_cluster(data: &[PathBuf], conf: &str, installation: Option<&Path>) -> Vec<Self> {
         let mapper = Mapper::start();
-        let mut conf = format!("{conf}\ncluster_formation.peer_discovery_backend = classic_config\n");
         let start = |(number, data): (usize, &PathBuf)| {
-            // A node joins only if it is on its own list, and waits for every other that is.
-            conf += &format!("cluster_formation.classic_config.nodes.{number} = rabbit{number}@localhost\n");
             let (name, installation) = (format!("rabbit{number}@localhost"), installation.map(Path::to_owned));
             let member = Member { name, mapper: mapper.clone(), installation, data: Some(data.clone()) };
-            Self::launch_as(member, &conf, "[].", &[], None)
+            Self::launch_as(member, conf, "[].", &[], None)
         };
-        data.iter().enumerate().map(start).collect()
+        let nodes: Vec<_> = data.iter().enumerate().map(start).collect();
+        for node in &nodes[1..] {
+            for command in [&["stop_app"][..], &["join_cluster", nodes[0].name()], &["start_app"]] {
+                node.ctl(command);
+            }
+        }
+        nodes
     }
 
     fn launch(conf: &str, advanced: &str, plugins: &[&str], http_port: Option<u16>) -> Self {
