@@ -126,13 +126,15 @@ impl Drill<'_> {
         self.bounce(node, false)
     }
 
+    /// The time runs from each node's return. With one node just back, RabbitMQ can take 7 s to elect a leader.
     fn rolling_restart(&mut self) -> Result<Duration> {
         (0..self.rig.disks.len()).try_fold(Duration::ZERO, |longest, node| Ok(longest.max(self.bounce(node, true)?)))
     }
 
     fn bounce(&mut self, node: usize, gently: bool) -> Result<Duration> {
         self.rig.brokers.stop(node, gently);
-        let without = if self.rig.disks.len() > 1 { self.resumption(now())? } else { Duration::ZERO };
+        let must_go_on = !gently && self.rig.disks.len() > 1;
+        let without = if must_go_on { self.resumption(now())? } else { Duration::ZERO };
         self.pass(SECOND);
         self.rig.brokers.restart(node);
         Ok(without.max(self.resumption(now())?))
