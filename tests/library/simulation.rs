@@ -15,6 +15,7 @@ use crate::world::{accepted, ms};
 const LEASE: Duration = Duration::from_secs(3);
 const CONCURRENCY: usize = 4;
 const ORDERS: usize = 40;
+const LONGEST_TRIP_MS: u64 = 20;
 const SEEDS: u64 = 150;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,7 +33,7 @@ struct Order {
     running: Vec<usize>,
     /// The process behind each effect.
     effects: Vec<usize>,
-    is_marked: bool,
+    marked_at: Option<Instant>,
 }
 
 struct Process {
@@ -90,7 +91,8 @@ impl Simulation {
             // A process that is itself coming out of a freeze may act on a claim that it no longer has.
             if is_reliable(&process) {
                 let checks = [
-                    (order.is_marked, "ran after its mark"),
+                    // A worker that lost its lease can write the mark while its successor's claim is being answered.
+                    (order.marked_at.is_some_and(|at| at.elapsed() > ms(LONGEST_TRIP_MS)), "ran after its mark"),
                     (order.running.iter().any(is_reliable), "ran twice at once"),
                     (
                         order.effects.iter().any(|other| processes[*other].unreliable_until.is_none()),
@@ -131,7 +133,7 @@ impl Simulation {
         if matches!(&step.action, Action::Put { value, .. } if value == "1") {
             let id = step.key.rsplit(':').next().unwrap();
             self.with(|state| {
-                state.orders.get_mut(id).unwrap().is_marked = true;
+                state.orders.get_mut(id).unwrap().marked_at.get_or_insert_with(Instant::now);
                 state.processes[process].unmarked.remove(id);
             });
         }
@@ -149,7 +151,7 @@ struct Wire {
 impl DedupStore for Wire {
     async fn apply(&self, _: &str, steps: &[Step]) -> Result<Vec<Option<Entry>>, Error> {
         let (simulation, process) = (&self.simulation, self.process);
-        let (delay, luck) = simulation.with(|state| (ms(state.random.u64(..20)), state.random.u8(..)));
+        let (delay, luck) = simulation.with(|state| (ms(state.random.u64(..LONGEST_TRIP_MS)), state.random.u8(..)));
         sleep(delay).await;
         simulation.thaw(process).await;
         if luck < 8 {
