@@ -20,13 +20,18 @@ use super::job::{Job, Source};
 use super::lanes::Lanes;
 use super::prefetch::Prefetch;
 use crate::Error;
-use crate::link::{Channel, LinkEvent};
+use crate::link::{Channel, LinkEvent, cancelled};
+use crate::topology::Declaration;
 
 /// How long an ack behind an open delivery waits for the chance to be part of a cumulative one.
 const ACK_DELAY: Duration = Duration::from_millis(5);
 /// Outside shutdown, how long running handlers get to be acked on a channel that is about to close.
 /// Later ones still finish, and their messages come again as duplicates.
 const LINGER: Duration = Duration::from_secs(1);
+
+/// An idle channel asks whether its queue has a consumer after this long, and then ever less often.
+const FIRST_ROLL_CALL: Duration = Duration::from_secs(1);
+const RAREST_ROLL_CALL: Duration = Duration::from_secs(30);
 
 /// What the session needs to know of a delivery when its job ends.
 struct Ticket {
@@ -87,6 +92,14 @@ pub(super) async fn run(
     result
 }
 
+/// RabbitMQ can accept a consumer on a quorum queue that is being deleted, and never say that it is gone.
+async fn roll_call(channel: &mut dyn Channel, queue: &str) -> Result<(), Error> {
+    match channel.declare(&Declaration::ExistingQueue { name: queue.into() }).await?.consumers {
+        0 => Err(cancelled()),
+        _ => Ok(()),
+    }
+}
+
 impl<Start, Running> Work<'_, Start, Running>
 where
     Start: Fn(Ticket, Job, OwnedSemaphorePermit) -> Running,
@@ -106,6 +119,7 @@ where
         let mut interrupted =
             pin!(source.ending.run_until_cancelled(async { _ = paused.wait_for(|paused| *paused).await }));
         let (mut hold_timer, mut ack_timer) = (pin!(sleep(hold_limit)), pin!(sleep(ACK_DELAY)));
+        let (mut roll_call_timer, mut roll_call_interval) = (pin!(sleep(FIRST_ROLL_CALL)), FIRST_ROLL_CALL);
         let mut events = Vec::new();
         while !self.must_close {
             let was_holding_back = self.acks.held_back() > 0;
@@ -117,6 +131,14 @@ where
                     due if due <= Instant::now() => break,
                     due => hold_timer.as_mut().reset(due),
                 },
+                () = &mut roll_call_timer => {
+                    // No job is polled while the broker answers.
+                    if self.acks.unsettled() == 0 {
+                        source.ending.run_until_cancelled(roll_call(channel, &source.queue)).await.transpose()?;
+                    }
+                    roll_call_interval = (roll_call_interval * 2).min(RAREST_ROLL_CALL);
+                    roll_call_timer.as_mut().reset(Instant::now() + roll_call_interval);
+                }
                 read = channel.events(&mut events) => {
                     read?;
                     let now = Instant::now();

@@ -99,7 +99,7 @@ pub(crate) enum LinkEvent {
     Blocked(bool),
 }
 
-fn cancelled() -> Error {
+pub(crate) fn cancelled() -> Error {
     Error::Refused { code: NOT_FOUND, reason: "it cancelled the consumer, as it does when a queue is deleted".into() }
 }
 

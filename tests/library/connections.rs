@@ -7,6 +7,8 @@ use ackord::dedup::{DedupStore, Entry, Step};
 use ackord::{Bus, Error, Message, PublishErrorKind, Subscription};
 use ackord_test_servers::{Proxy, RabbitMq, Redis, free_port};
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::certificates::Certificates;
 use crate::command::http;
@@ -15,6 +17,7 @@ use crate::world::{Link, Runs, World, accepted, await_depth, eventually, listeni
 on_each_broker!(
     consumers_come_back_after_ten_outages_and_are_not_ready_meanwhile,
     a_stall_ends_a_publish_and_readiness,
+    a_consumer_that_the_broker_drops_in_silence_comes_back,
     with_an_outbox_a_service_starts_while_the_broker_is_down,
     nothing_is_sent_until_what_it_requires_has_been_declared,
     the_next_url_takes_over,
@@ -36,6 +39,39 @@ async fn consumers_come_back_after_ten_outages_and_are_not_ready_meanwhile(world
     }
     world.await_metric("ackord_deliveries_total done", 1000).await;
     runs.assert_each_once(0..1000);
+}
+
+/// A proxy that hides from the broker that its clients can be told of a cancelled consumer.
+async fn without_cancel_notices(broker: u16) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let carry = move |client: TcpStream| async move {
+        let (mut from_broker, mut to_broker) = TcpStream::connect(("127.0.0.1", broker)).await?.into_split();
+        let ((mut from_client, mut to_client), mut buffer) = (client.into_split(), vec![0; 8192]);
+        tokio::spawn(async move { tokio::io::copy(&mut from_broker, &mut to_client).await });
+        while let length @ 1.. = from_client.read(&mut buffer).await? {
+            if let Some(at) = buffer[..length].windows(13).position(|bytes| bytes == b"cancel_notify") {
+                buffer[at] = b'x';
+            }
+            to_broker.write_all(&buffer[..length]).await?;
+        }
+        std::io::Result::Ok(())
+    };
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            tokio::spawn(carry(client));
+        }
+    });
+    port
+}
+
+async fn a_consumer_that_the_broker_drops_in_silence_comes_back(world: World) {
+    let (port, runs) = (without_cancel_notices(world.port()).await, Runs::default());
+    let bus = Bus::connect(url(port)).dedup(Redis::shared().url()).await.unwrap();
+    bus.subscribe(&world.queue).retry([]).handle(runs.succeeding()).await.unwrap();
+    world.bus().await.delete_queue(&world.queue).await.unwrap();
+    world.send(&world.builder().require(Subscription::new(&world.queue)).await.unwrap(), ["after"]).await;
+    runs.reach(1).await;
 }
 
 async fn a_stall_ends_a_publish_and_readiness(world: World) {
