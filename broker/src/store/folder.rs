@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::{pwritev, retry_on_intr};
@@ -14,6 +15,9 @@ use crate::Error;
 
 const RESERVE: &str = "reserve";
 const RESERVE_BYTES: u64 = 32 << 20;
+/// Half a minute in all.
+const FULL_TRIES: u32 = 300;
+const FULL_PAUSE: Duration = Duration::from_millis(100);
 
 /// A folder that this process has locked.
 pub struct Folder {
@@ -33,15 +37,19 @@ impl Reserve {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Tries `work` once more, without the reserve, if the disk is full.
+    /// If the disk is full, tries `work` again without the reserve, and then waits for space.
     fn backing<T>(&self, mut work: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-        work().or_else(|error| match error.kind() {
-            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-                *self.file() = None;
-                work()
+        let is_full = |error: &io::Error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+        for _ in 0..FULL_TRIES {
+            match work() {
+                Err(error) if is_full(&error) => {}
+                other => return other,
             }
-            _ => Err(error),
-        })
+            if self.file().take().is_none() {
+                std::thread::sleep(FULL_PAUSE);
+            }
+        }
+        work()
     }
 }
 
@@ -186,4 +194,8 @@ fn a_full_disk_costs_the_reserve_and_no_other_failure_does() {
     let fails_while_held = |kind: ErrorKind| folder.reserve.backing(|| held().map_or(Ok(()), |_| Err(kind.into())));
     assert!(fails_while_held(ErrorKind::PermissionDenied).is_err());
     assert!(fails_while_held(ErrorKind::StorageFull).is_ok());
+
+    // The program that fills the disk may take what the reserve gave up, too.
+    let mut refusals = 0..3;
+    assert!(folder.reserve.backing(|| refusals.next().map_or(Ok(()), |_| Err(ErrorKind::StorageFull.into()))).is_ok());
 }
