@@ -53,7 +53,7 @@ async fn drain(rig: &Rig, queue: &str, store: &str, keys: usize) -> Result<Strin
 
     let started = Instant::now();
     let bus = rig.bus().outbox(url).require(Subscription::new(queue)).await?;
-    let memory = until_empty(&bus).await?;
+    let memory = until_empty(&bus, queue, count).await?;
     let (early, late) = memory.split_at(memory.len() / 2);
     let [early, late] = [early, late].map(|half| half.iter().max().copied().unwrap_or(0));
     let result = format!(
@@ -70,22 +70,23 @@ async fn scheduled(rig: &Rig, queue: &str, store: &str) -> Result<String> {
         .await?;
     let started = Instant::now();
     let bus = rig.bus().outbox(url).require(Subscription::new(queue)).await?;
-    until_empty(&bus).await?;
+    until_empty(&bus, queue, count).await?;
     let result = rate(count, started);
     expect_queued(&bus, queue, count).await.map(|()| result)
 }
 
 /// Returns the memory in use at each look.
-async fn until_empty(bus: &Bus) -> Result<Vec<u64>> {
+async fn until_empty(bus: &Bus, queue: &str, count: usize) -> Result<Vec<u64>> {
+    // Asking the store costs it time, so that waits until the broker has every message.
     let mut memory = Vec::new();
-    loop {
-        let outlook = bus.outbox().expect("it has one").store().outlook().await?;
-        if !outlook.ready && outlook.next_due.is_none() {
-            return Ok(memory);
-        }
+    while bus.queue(queue).await?.is_none_or(|queue| (queue.messages as usize) < count) {
         memory.push(memory_mib());
-        sleep(Duration::from_millis(100)).await;
+        sleep(Duration::from_millis(50)).await;
     }
+    while bus.outbox().expect("it has one").store().outlook().await?.ready {
+        sleep(Duration::from_millis(10)).await;
+    }
+    Ok(memory)
 }
 
 pub async fn expect_queued(bus: &Bus, queue: &str, count: usize) -> Result<()> {

@@ -60,7 +60,7 @@ impl Rig {
     pub async fn row(&self, name: &str, measure: impl AsyncFnOnce(&str) -> Result<String>) -> Result<()> {
         if is_wanted(name) {
             let queue = format!("bench-{:08x}", fastrand::u32(..));
-            println!("{name:44}{}", measure(&queue).await?);
+            println!("{name:46}{}", measure(&queue).await?);
             self.bus().await?.delete_queue(&queue).await?;
         }
         Ok(())

@@ -86,7 +86,9 @@ impl Relay {
         if self.hold.confirmed().is_empty() || Instant::now() >= self.look_at {
             let outlook = within_deadline(self.intake.outbox.0.outlook()).await?;
             let next_due = outlook.next_due.unwrap_or(Duration::MAX);
-            (is_due, self.look_at) = (next_due.is_zero(), Instant::now() + next_due.min(DELETE_INTERVAL));
+            // In a backlog a look is dear: PostgreSQL walks past every row deleted since its last vacuum.
+            let interval = if rows.is_empty() { DELETE_INTERVAL } else { LONGEST_PAUSE };
+            (is_due, self.look_at) = (next_due.is_zero(), Instant::now() + next_due.min(interval));
             if !outlook.ready && !is_due {
                 return Ok(Some(if self.hold.confirmed().is_empty() { next_due } else { SHORTEST_PAUSE }));
             }
@@ -104,7 +106,7 @@ impl Relay {
             rows = self.read(is_due, self.hold.confirmed()).await?;
         }
         if rows.is_empty() {
-            return Ok(Some(self.look_at.duration_since(Instant::now())));
+            return Ok(Some(self.look_at.duration_since(Instant::now()).min(DELETE_INTERVAL)));
         }
 
         let is_full = rows.len() == BATCH || rows.iter().map(|row| row.content.len()).sum::<usize>() > BATCH_BYTES / 2;
