@@ -12,8 +12,8 @@ use super::record::{Location, kind};
 use super::{LaneId, Store, Ticket};
 use crate::Error;
 
-/// What one step may read or copy.
-const STEP_BYTES: usize = 128 << 10;
+/// What one step may read or copy. A confirm can wait for two steps.
+const STEP_BYTES: usize = 16 << 10;
 /// What a read costs, however small, in bytes.
 const READ_BYTES: usize = 1 << 10;
 
