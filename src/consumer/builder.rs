@@ -180,7 +180,7 @@ impl SubscribeBuilder {
         self.set(|settings| settings.concurrency = handlers)
     }
 
-    /// How many unacked messages the broker may send. The default is twice the concurrency, four times above 64,
+    /// How many unacked messages the broker may send. The default is twice the concurrency, four times above 32,
     /// or for an ordered subscription eight times and at least 256.
     pub fn prefetch(self, messages: u16) -> Self {
         self.set(|settings| settings.prefetch = Some(messages))

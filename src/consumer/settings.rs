@@ -52,7 +52,7 @@ impl Settings {
     pub fn prefetch(&self, is_ordered: bool) -> u16 {
         let wanted = match self.concurrency {
             slots if is_ordered => (slots * 8).max(256),
-            slots @ ..=64 => slots * 2,
+            slots @ ..=32 => slots * 2,
             // Reading that many deliveries takes as long as handling them, and should go on meanwhile.
             slots => slots * 4,
         };
