@@ -13,7 +13,7 @@ use ackord_test_servers::{Daemon, Postgres, Proxy};
 const PROGRAM: &str = env!("CARGO_BIN_EXE_drill");
 
 fn setup(name: &str) -> Setup {
-    Setup { rate: 100, ..Setup::named(name).unwrap() }
+    Setup { rate: 40, ..Setup::named(name).unwrap() }
 }
 
 fn drill(setup: Setup, faults: &[Fault], rounds: u32, seed: u64) -> Verdict {
