@@ -2,6 +2,7 @@
 //! reconnection are written once, above it.
 
 mod address;
+mod confirms;
 #[cfg(feature = "broker")]
 pub(crate) mod embedded;
 #[cfg(feature = "broker")]

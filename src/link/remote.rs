@@ -2,22 +2,21 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::task::{Context, Poll, Wake, Waker};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::future::BoxFuture;
-use futures_util::stream::{BoxStream, FuturesUnordered, SelectAll};
-use futures_util::task::AtomicWaker;
+use futures_util::stream::{BoxStream, SelectAll};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
-use lapin::options::{BasicAckOptions, BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::options::{BasicAckOptions, ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::FieldTable;
-use lapin::{Confirmation, Connection, ConnectionProperties, ErrorKind, ExchangeKind};
+use lapin::{Connection, ConnectionProperties, ErrorKind, ExchangeKind};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::address::Address;
+use super::confirms::Confirms;
 use super::{Ack, Channel, Link, LinkEvent, QueueState, cancelled, consumer_arguments};
 use crate::message::Parts;
 use crate::topology::Declaration;
@@ -27,7 +26,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Longer than a connect: a cluster elects a leader for each new quorum queue.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Keeps one turn of a busy consumer short.
-const DELIVERIES_PER_TURN: usize = 512;
+const DELIVERIES_PER_TURN: usize = 128;
 
 pub(crate) struct RemoteLink {
     addresses: Vec<Address>,
@@ -84,15 +83,11 @@ impl Link for RemoteLink {
 struct RemoteChannel {
     address: String,
     connection: Connection,
-    channel: Arc<lapin::Channel>,
+    channel: lapin::Channel,
     notices: BoxStream<'static, lapin::Event>,
     /// Each gives whatever it has ready, and `None` when the broker cancels it.
     consumers: SelectAll<BoxStream<'static, Option<Vec<lapin::Result<LinkEvent>>>>>,
-    published: u64,
-    confirms: FuturesUnordered<BoxFuture<'static, (u64, lapin::Result<Confirmation>)>>,
-    /// Confirms that have resolved, held back until every return that could belong to them has been seen.
-    resolved: Vec<LinkEvent>,
-    confirms_woken: Arc<Woken>,
+    confirms: Confirms,
     failure: Option<Error>,
 }
 
@@ -111,44 +106,17 @@ impl RemoteChannel {
         })?;
         let cut = |()| lapin::Event::Error(std::io::Error::other("it was cut on purpose").into());
         let interrupted = interruptions.notified_owned().map(cut).into_stream();
+        let notices = futures_util::stream::select(connection.events_listener(), interrupted).boxed();
+        let channel = connection.create_channel().await?;
         Ok(Self {
             address: address.label.clone(),
-            notices: futures_util::stream::select(connection.events_listener(), interrupted).boxed(),
-            channel: Arc::new(connection.create_channel().await?),
+            notices,
+            confirms: Confirms::new(channel.clone()),
+            channel,
             connection,
             consumers: SelectAll::new(),
-            published: 0,
-            confirms: FuturesUnordered::new(),
-            resolved: Vec::new(),
-            confirms_woken: Arc::default(),
             failure: None,
         })
-    }
-
-    /// lapin hangs a return on whichever confirm resolves next, which is never later than its own message's.
-    /// So once no resolved confirm is left unread, every return for those read so far has been seen.
-    fn poll_confirms(&mut self, context: &Context<'_>, events: &mut Vec<LinkEvent>) {
-        self.confirms_woken.task.register(context.waker());
-        let waker = Waker::from(self.confirms_woken.clone());
-        loop {
-            self.confirms_woken.flag.store(false, Ordering::SeqCst);
-            match self.confirms.poll_next_unpin(&mut Context::from_waker(&waker)) {
-                Poll::Ready(Some((number, Ok(confirmation)))) => {
-                    self.resolved.push(LinkEvent::Confirmed {
-                        number,
-                        multiple: false,
-                        nacked: !confirmation.is_ack(),
-                    });
-                    events.extend(
-                        confirmation.take_message().map(|returned| LinkEvent::Returned(read(returned.delivery))),
-                    );
-                }
-                Poll::Ready(Some((_, Err(error)))) => self.fail(error),
-                // The set wakes itself when it stops early.
-                Poll::Pending if self.confirms_woken.flag.load(Ordering::SeqCst) => return,
-                Poll::Pending | Poll::Ready(None) => return events.append(&mut self.resolved),
-            }
-        }
     }
 
     fn poll_events(&mut self, context: &mut Context<'_>, events: &mut Vec<LinkEvent>) -> Poll<Result<(), Error>> {
@@ -161,7 +129,7 @@ impl RemoteChannel {
                 _ => {}
             }
         }
-        self.poll_confirms(context, events);
+        self.confirms.poll(context, events).into_iter().for_each(|error| self.fail(error));
         if self.failure.is_none() {
             match self.consumers.poll_next_unpin(context) {
                 Poll::Ready(Some(Some(deliveries))) => {
@@ -181,6 +149,10 @@ impl RemoteChannel {
 
     /// Keeps the broker's own reason over the errors that merely follow from it.
     fn fail(&mut self, error: lapin::Error) {
+        // lapin refuses sends on a channel that the broker has closed before it passes on why.
+        if matches!(error.kind(), ErrorKind::InvalidChannelState(..)) && self.connection.status().connected() {
+            return;
+        }
         if self.failure.as_ref().is_none_or(|known| known.refusal_code().is_none() && error.is_amqp_soft_error()) {
             self.failure = Some(translate(&self.address, error));
         }
@@ -234,10 +206,11 @@ impl Channel for RemoteChannel {
     }
 
     async fn consume(&mut self, queue: &str, prefetch: u16, priority: Option<i32>) -> Result<(), Error> {
-        let channel = &self.channel;
+        // lapin copies and hashes the tag for each frame, and a broker's own is long.
+        let (channel, tag) = (&self.channel, self.consumers.len().to_string().into());
         let call = async {
             channel.basic_qos(prefetch, Default::default()).await?;
-            channel.basic_consume(queue.into(), "".into(), Default::default(), consumer_arguments(priority)).await
+            channel.basic_consume(queue.into(), tag, Default::default(), consumer_arguments(priority)).await
         };
         let consumer = within(CALL_TIMEOUT, &self.address, call).await?;
         let deliveries = consumer.map_ok(delivered).ready_chunks(DELIVERIES_PER_TURN);
@@ -247,19 +220,7 @@ impl Channel for RemoteChannel {
     }
 
     fn publish(&mut self, messages: &[Message]) {
-        for message in messages {
-            self.published += 1;
-            let (number, channel, parts) = (self.published, self.channel.clone(), message.0.clone());
-            // Each queues its frames when first polled, which the set does in the order of pushing.
-            self.confirms.push(Box::pin(async move {
-                let options = BasicPublishOptions { mandatory: !parts.may_be_unroutable, immediate: false };
-                let (exchange, key) = ((*parts.exchange).into(), (*parts.routing_key).into());
-                match channel.basic_publish(exchange, key, options, &parts.body, parts.properties()).await {
-                    Ok(confirm) => (number, confirm.await),
-                    Err(error) => (number, Err(error)),
-                }
-            }));
-        }
+        messages.iter().for_each(|message| self.confirms.publish(message));
     }
 
     fn ack(&mut self, acks: &[Ack]) {
@@ -283,28 +244,11 @@ impl Channel for RemoteChannel {
     }
 }
 
-#[derive(Default)]
-struct Woken {
-    flag: AtomicBool,
-    task: AtomicWaker,
-}
-
-impl Wake for Woken {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        self.flag.store(true, Ordering::SeqCst);
-        self.task.wake();
-    }
-}
-
 fn delivered(delivery: lapin::message::Delivery) -> LinkEvent {
     LinkEvent::Delivered { tag: delivery.delivery_tag, redelivered: delivery.redelivered, message: read(delivery) }
 }
 
-fn read(delivery: lapin::message::Delivery) -> Message {
+pub(super) fn read(delivery: lapin::message::Delivery) -> Message {
     Parts::received(delivery.exchange.into(), delivery.routing_key.into(), &delivery.properties, delivery.data).into()
 }
 

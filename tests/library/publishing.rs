@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use ackord::PublishErrorKind::{Closed, Invalid, Rejected, Unroutable};
 use ackord::{Binding, Error, Exchange, ExchangeKind, Message, Queue, Subscription, Topology};
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use serde_json::json;
 
 use crate::world::{Runs, World, accepted, await_depth, eventually, ms};
@@ -16,6 +18,7 @@ on_every_link!(
     a_return_is_told_from_a_routed_message_with_the_same_id,
     a_nack_is_reported_and_hooks_hear_every_answer,
     a_message_that_closes_the_channel_is_singled_out,
+    messages_sent_while_the_broker_closes_the_channel_are_not_blamed,
     an_invalid_message_is_refused_and_handed_back,
     a_required_subscription_finds_every_order_when_it_starts,
     a_deleted_queue_is_declared_again,
@@ -109,6 +112,25 @@ async fn a_message_that_closes_the_channel_is_singled_out(world: World) {
 
     runs.reach(195).await;
     runs.assert_each_once((0..200).filter(|index| results[*index].is_ok()));
+}
+
+/// The bundled broker refuses a body by its header, while the rest of it is still being written.
+async fn messages_sent_while_the_broker_closes_the_channel_are_not_blamed(world: World) {
+    let bus = world.builder().require(Subscription::new(&world.queue));
+    let bus = bus.max_body_bytes(32 << 20).confirm_timeout(ms(60_000)).await.unwrap();
+    for round in 0..3 {
+        let mut oversize = bus.send(Message::to_queue(&world.queue, vec![0; 17 << 20])).await;
+        let mut others = Vec::new();
+        let refused = loop {
+            others.push(bus.send(world.message(format!("{round}-{}", others.len()))).await);
+            std::thread::sleep(Duration::from_micros(200));
+            if let Some(result) = (&mut oversize).now_or_never() {
+                break result.unwrap_err();
+            }
+        };
+        assert_eq!(refused.kind(), Rejected, "{refused}");
+        accepted(join_all(others).await);
+    }
 }
 
 async fn an_invalid_message_is_refused_and_handed_back(world: World) {
