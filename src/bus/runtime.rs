@@ -47,7 +47,7 @@ pub(crate) struct Runtime {
     pub middleware: Vec<Middleware>,
     pub replies: Replies,
     /// Held by the one message that runs alone because it may be crashing the process.
-    pub suspects: tokio::sync::Mutex<()>,
+    pub suspects: Arc<tokio::sync::Mutex<()>>,
     /// Shutdown has begun, and no handler starts.
     pub stopping: CancellationToken,
     /// Handlers that are still running are cut short.

@@ -39,7 +39,7 @@ pub(crate) fn copy(message: &Message, queue: &str, keep_dead_headers: bool) -> M
         parts.set_text_header(headers::EXCHANGE, exchange);
         parts.set_text_header(headers::ROUTING_KEY, routing_key);
         (parts.exchange, parts.routing_key) = (Default::default(), queue.into());
-        (parts.user_id, parts.expiration, parts.transient) = (None, None, false);
+        (parts.rare.user_id, parts.rare.expiration, parts.transient) = (None, None, false);
         parts.make_sendable();
         if !headers::encode(&parts.headers).is_ok_and(|table| table.len() <= FOREIGN_HEADERS_BYTES) {
             tracing::error!(
@@ -86,14 +86,14 @@ pub(crate) fn is_forgotten(message: &Message) -> bool {
 /// A requester that has gone away takes its queue with it, so a reply may be unroutable.
 pub(super) fn reply(request: &Message, body: Bytes) -> Option<Message> {
     let mut parts = Parts {
-        routing_key: request.0.reply_to.clone()?,
-        correlation_id: request.0.correlation_id.clone().or(request.0.id.clone()),
+        routing_key: request.0.rare.reply_to.clone()?,
         content_type: Some("application/json".into()),
         body,
         transient: true,
         may_be_unroutable: true,
         ..Parts::default()
     };
+    parts.rare.correlation_id = request.0.rare.correlation_id.clone().or(request.0.id.clone());
     parts.make_sendable();
     Some(Message::from(parts).stamped())
 }

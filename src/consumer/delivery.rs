@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tokio::sync::SetOnce;
 
 use super::Consumer;
-use crate::dedup::{Mark, digest};
+use crate::dedup::digest;
 use crate::error::{Cause, abridge, describe};
 use crate::{Message, Payload};
 
@@ -29,10 +29,6 @@ pub(crate) struct Attempt {
 }
 
 impl Attempt {
-    pub fn mark(&self, reply: Option<Bytes>) -> Mark {
-        Mark { body_digest: self.consumer.settings.check_bodies.then(|| digest(self.message.body())), reply }
-    }
-
     pub fn decode<T: Payload>(self: Arc<Self>) -> Result<Delivery<T>, Failure> {
         let payload =
             T::decode(&self.message).map_err(|error| Failure::park(format!("the body cannot be decoded: {error}")))?;

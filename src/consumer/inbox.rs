@@ -41,9 +41,14 @@ where
         let mut transaction = pool.begin_with(AssertSqlSafe(D::begin_handler(settings.timeout, ledger.lease))).await?;
         run(delivery, &mut transaction).await?;
         // This also fails if the handler swallowed an error, after which COMMIT would quietly roll back.
-        let marked =
-            mark_in::<D>(&mut transaction, &attempt.key, &attempt.claim, &attempt.mark(None).value(), ledger.retention)
-                .await;
+        let marked = mark_in::<D>(
+            &mut transaction,
+            &attempt.key,
+            &attempt.claim,
+            &attempt.consumer.mark(&attempt.message, None).value(),
+            ledger.retention,
+        )
+        .await;
         if !marked.map_err(|error| format!("the handler returned Ok, but its transaction had failed: {error}"))? {
             return Err(Failure::retry("the lease was lost, so the transaction was rolled back"));
         }

@@ -1,5 +1,5 @@
-//! From a delivery to its ack: `session` reads a channel, `job` takes each message through its claim,
-//! and `run` runs the handler.
+//! From a delivery to its ack: `session` reads a channel, `stages` moves its messages along, `job` and `turn` decide
+//! each one's next step, and `run` runs the handler.
 
 mod acks;
 mod batch;
@@ -17,12 +17,15 @@ mod rate;
 mod run;
 mod session;
 mod settings;
+mod stages;
+mod turn;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tokio::sync::{Mutex, MutexGuard, OwnedSemaphorePermit, Semaphore, SemaphorePermit, watch};
+use bytes::Bytes;
+use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::Instant;
 
 pub(crate) use acks::Acks;
@@ -35,7 +38,7 @@ pub use inbox::InboxHandler;
 
 use crate::backoff::Backoff;
 use crate::bus::Runtime;
-use crate::dedup::Ledger;
+use crate::dedup::{Ledger, Mark, digest};
 use crate::error::describe;
 use crate::link::Channel;
 use crate::telemetry::ConsumerMetrics;
@@ -102,7 +105,7 @@ pub(crate) struct Consumer {
     /// Retry queues that were declared when first needed.
     further_queues: Mutex<Vec<Declaration>>,
     runtime: Arc<Runtime>,
-    ledger: Ledger,
+    ledger: Arc<Ledger>,
     slots: Arc<Semaphore>,
     breaker: Breaker,
     rate: Option<Rate>,
@@ -196,10 +199,15 @@ impl Consumer {
     }
 
     /// Trades one slot for all of them, and for the turn among the bus's subscriptions to run a suspect.
-    async fn run_alone(&self, slot: OwnedSemaphorePermit) -> (MutexGuard<'_, ()>, SemaphorePermit<'_>) {
+    async fn run_alone(&self, slot: OwnedSemaphorePermit) -> (OwnedMutexGuard<()>, OwnedSemaphorePermit) {
         drop(slot);
-        let turn = self.runtime.suspects.lock().await;
-        (turn, self.slots.acquire_many(self.settings.concurrency as u32).await.expect("the slots are never closed"))
+        let turn = self.runtime.suspects.clone().lock_owned().await;
+        let slots = self.slots.clone().acquire_many_owned(self.settings.concurrency as u32);
+        (turn, slots.await.expect("the slots are never closed"))
+    }
+
+    fn mark(&self, message: &Message, reply: Option<Bytes>) -> Mark {
+        Mark { body_digest: self.settings.check_bodies.then(|| digest(message.body())), reply }
     }
 
     fn handler_for(&self, message: &Message) -> Option<&Handler> {
@@ -213,7 +221,7 @@ impl Consumer {
 
     /// The message's key in the store, and whether its ID had to be made up. An error is a reason to park it.
     fn identify(&self, message: &mut Message) -> Result<(Arc<str>, bool), String> {
-        if let Some(defect) = &message.0.defect {
+        if let Some(defect) = &message.0.rare.defect {
             return Err(defect.to_string());
         }
         let business_key = match self.key_from(&self.dedup_keys, message) {

@@ -8,23 +8,26 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::select;
 use tokio::sync::OwnedSemaphorePermit;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Consumer;
 use super::acks::Acks;
-use super::job::{Job, Source};
+use super::job::{Job, Source, Ticket};
 use super::lanes::Lanes;
 use super::prefetch::Prefetch;
+use super::stages::Stages;
 use crate::Error;
 use crate::link::{Channel, LinkEvent, cancelled};
 use crate::topology::Declaration;
 
 /// How long an ack behind an open delivery waits for the chance to be part of a cumulative one.
 const ACK_DELAY: Duration = Duration::from_millis(5);
+/// Deliveries are read when they can start, which keeps them in the processor's cache; but at least this often.
+const READ_DELAY: Duration = Duration::from_millis(5);
 /// Outside shutdown, how long running handlers get to be acked on a channel that is about to close.
 /// Later ones still finish, and their messages come again as duplicates.
 const LINGER: Duration = Duration::from_secs(1);
@@ -33,27 +36,15 @@ const LINGER: Duration = Duration::from_secs(1);
 const FIRST_ROLL_CALL: Duration = Duration::from_secs(1);
 const RAREST_ROLL_CALL: Duration = Duration::from_secs(30);
 
-/// What the session needs to know of a delivery when its job ends.
-struct Ticket {
-    tag: u64,
-    bytes: usize,
-    lane: Option<String>,
-}
-
-type Admission<'a> = Option<futures_util::future::BoxFuture<'a, OwnedSemaphorePermit>>;
-type Finished = (Ticket, Option<()>);
-
-/// Generic so that each job lives unboxed in the set.
-struct Work<'a, Start, Running> {
+struct Session<'a> {
     consumer: &'a Consumer,
     acks: Acks,
-    lanes: Lanes<(Ticket, Job)>,
-    waiting: VecDeque<(Ticket, Job)>,
-    admission: Admission<'a>,
-    start: Start,
-    running: FuturesUnordered<Running>,
+    lanes: Lanes<Job>,
+    waiting: VecDeque<Job>,
+    admission: Option<BoxFuture<'a, OwnedSemaphorePermit>>,
+    stages: Stages,
     held_bytes: usize,
-    /// A job has left its delivery unacked, and only closing the channel brings it back.
+    /// A job has left its delivery unacked, or the prefetch has changed. Either takes a new channel.
     must_close: bool,
 }
 
@@ -64,32 +55,42 @@ pub(super) async fn run(
     mut channel: Box<dyn Channel>,
     prefetch: &mut Prefetch,
 ) -> Result<(), Error> {
-    let ending = Arc::new(consumer.runtime.stopping.child_token());
+    let ending = consumer.runtime.stopping.child_token();
     let source =
         Arc::new(Source { consumer: consumer.clone(), queue: queue.into(), ending, closed: AtomicBool::new(false) });
-    let mut work = Work {
+    let mut session = Session {
         consumer,
         acks: Acks::default(),
         lanes: Lanes::new(),
         waiting: VecDeque::new(),
         admission: None,
-        start: |ticket: Ticket, job: Job, slot| job.settle(slot).map(move |settled| (ticket, settled)),
-        running: FuturesUnordered::new(),
+        stages: Stages::new(source.clone()),
         held_bytes: 0,
         must_close: false,
     };
-    let mut result = work.consume(&mut *channel, &source, prefetch).await;
+    let mut result = session.consume(&mut *channel, &source, prefetch).await;
     source.ending.cancel();
-    (work.waiting, work.admission) = (VecDeque::new(), None);
+    (session.lanes, session.waiting, session.admission) = (Lanes::new(), VecDeque::new(), None);
     if result.is_ok() {
-        result = work.drain(&mut *channel).await;
+        result = session.drain(&mut *channel).await;
     }
     source.closed.store(true, Ordering::Relaxed);
-    if !work.running.is_empty() {
-        consumer.runtime.spawn_consuming(work.running.for_each(async |_| ()));
+    let mut stages = session.stages;
+    if !stages.is_empty() {
+        consumer.runtime.spawn_consuming(poll_fn(move |context| {
+            stages.poll(context);
+            if stages.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+        }));
     }
     channel.close().await;
     result
+}
+
+async fn read(channel: &mut dyn Channel, after: Option<Instant>, events: &mut Vec<LinkEvent>) -> Result<(), Error> {
+    if let Some(time) = after {
+        sleep_until(time).await;
+    }
+    channel.events(events).await
 }
 
 /// RabbitMQ can accept a consumer on a quorum queue that is being deleted, and never say that it is gone.
@@ -100,11 +101,7 @@ async fn roll_call(channel: &mut dyn Channel, queue: &str) -> Result<(), Error> 
     }
 }
 
-impl<Start, Running> Work<'_, Start, Running>
-where
-    Start: Fn(Ticket, Job, OwnedSemaphorePermit) -> Running,
-    Running: Future<Output = Finished>,
-{
+impl Session<'_> {
     /// Runs until the channel fails, or should be closed.
     async fn consume(
         &mut self,
@@ -120,9 +117,11 @@ where
             pin!(source.ending.run_until_cancelled(async { _ = paused.wait_for(|paused| *paused).await }));
         let (mut hold_timer, mut ack_timer) = (pin!(sleep(hold_limit)), pin!(sleep(ACK_DELAY)));
         let (mut roll_call_timer, mut roll_call_interval) = (pin!(sleep(FIRST_ROLL_CALL)), FIRST_ROLL_CALL);
+        let mut read_at = Instant::now();
         let mut events = Vec::new();
         while !self.must_close {
             let was_holding_back = self.acks.held_back() > 0;
+            let read_after = (!self.waiting.is_empty()).then(|| read_at + READ_DELAY);
             select! {
                 biased;
                 _ = &mut interrupted => break,
@@ -139,23 +138,28 @@ where
                     roll_call_interval = (roll_call_interval * 2).min(RAREST_ROLL_CALL);
                     roll_call_timer.as_mut().reset(Instant::now() + roll_call_interval);
                 }
-                read = channel.events(&mut events) => {
-                    read?;
-                    let now = Instant::now();
-                    for event in events.drain(..) {
-                        if let LinkEvent::Delivered { tag, redelivered, message } = event {
-                            self.acks.open(tag, now);
-                            let bytes = message.body().len();
-                            self.held_bytes += bytes;
-                            self.must_close |= prefetch.must_change(bytes, self.held_bytes, self.acks.unsettled());
-                            self.receive(tag, bytes, Job { from: source.clone(), message, redelivered });
-                        }
-                    }
-                }
                 () = poll_fn(|context| self.poll(context)) => {
                     self.send_acks(channel, may_hold_back);
                     if !was_holding_back && self.acks.held_back() > 0 {
                         ack_timer.as_mut().reset(Instant::now() + ACK_DELAY);
+                    }
+                }
+                read = read(channel, read_after, &mut events) => {
+                    read?;
+                    read_at = Instant::now();
+                    for event in events.drain(..) {
+                        if let LinkEvent::Delivered { tag, redelivered, message } = event {
+                            self.acks.open(tag, read_at);
+                            let (bytes, lane) = (message.body().len(), consumer.lane(&message));
+                            self.held_bytes += bytes;
+                            self.must_close |= prefetch.must_change(bytes, self.held_bytes, self.acks.unsettled());
+                            let ticket = Ticket { tag, bytes, lane: lane.clone() };
+                            let job = Job::new(source.clone(), ticket, message, redelivered);
+                            self.waiting.extend(match lane {
+                                Some(lane) => self.lanes.enter(lane, job),
+                                None => Some(job),
+                            });
+                        }
                     }
                 }
             }
@@ -170,29 +174,20 @@ where
         let mut events = Vec::new();
         loop {
             self.send_acks(channel, 0);
-            if self.running.is_empty() {
+            if self.stages.is_empty() {
                 return Ok(());
             }
             select! {
-                Some((ticket, settled)) = self.running.next() => settled.into_iter().for_each(|()| self.acks.settle(ticket.tag)),
+                () = poll_fn(|context| self.poll(context)) => {}
                 read = channel.events(&mut events) => read.map(|()| events.clear())?,
                 () = &mut linger, if !stopping.is_cancelled() => return Ok(()),
             }
         }
     }
 
-    fn receive(&mut self, tag: u64, bytes: usize, job: Job) {
-        let lane = self.consumer.lane(&job.message);
-        let delivery = (Ticket { tag, bytes, lane: lane.clone() }, job);
-        self.waiting.extend(match lane {
-            Some(lane) => self.lanes.enter(lane, delivery),
-            None => Some(delivery),
-        });
-    }
-
-    /// Starts what it can, and is ready when some job has finished.
+    /// Starts what it can, and is ready when some job has ended or the last waiting one has started.
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        let consumer = self.consumer;
+        let (consumer, now, was_waiting) = (self.consumer, Instant::now(), !self.waiting.is_empty());
         while !self.waiting.is_empty() {
             let slot = match self.admission.is_none().then(|| consumer.admit_now()).flatten() {
                 Some(slot) => slot,
@@ -203,21 +198,20 @@ where
                     slot
                 }
             };
-            let (ticket, job) = self.waiting.pop_front().expect("one is waiting");
-            self.running.push((self.start)(ticket, job, slot));
+            self.stages.advance(self.waiting.pop_front().expect("one is waiting").begin(slot, now), now);
         }
-        let mut progress = Poll::Pending;
-        while let Poll::Ready(Some((ticket, settled))) = self.running.poll_next_unpin(context) {
-            progress = Poll::Ready(());
-            if settled.is_none() {
+        self.stages.poll(context);
+        let has_news = !self.stages.ended.is_empty() || (was_waiting && self.waiting.is_empty());
+        for ended in self.stages.ended.drain(..) {
+            let Some(ticket) = ended else {
                 self.must_close = true;
                 continue;
-            }
+            };
             self.acks.settle(ticket.tag);
             self.held_bytes -= ticket.bytes;
             self.waiting.extend(ticket.lane.and_then(|lane| self.lanes.leave(&lane)));
         }
-        progress
+        if has_news { Poll::Ready(()) } else { Poll::Pending }
     }
 
     fn send_acks(&mut self, channel: &mut dyn Channel, may_hold_back: usize) {

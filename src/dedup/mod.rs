@@ -12,8 +12,8 @@ mod store;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use lease::{Claim, Lease, Ledger, Released};
-pub(crate) use pipeline::Pipeline;
+pub(crate) use lease::{Claim, Lease, Ledger, Released, Rival, Vacancy};
+pub(crate) use pipeline::{Found, Pipeline};
 use record::Record;
 pub(crate) use record::{History, Mark, digest};
 pub use store::{Action, DedupStore, Entry, Step, StoreReport};

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use tokio::select;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
@@ -25,38 +25,59 @@ pub(crate) struct Found {
     pub resent: bool,
 }
 
+/// Steps that are applied, or given up on, together.
+struct Request {
+    steps: Vec<Step>,
+    waiter: Waiter,
+}
+
 struct Waiter {
-    reply: oneshot::Sender<Found>,
-    give_up: Option<Arc<CancellationToken>>,
+    count: usize,
+    reply: oneshot::Sender<Vec<Found>>,
+    give_up: Option<CancellationToken>,
 }
 
 pub(crate) struct Pipeline {
-    steps: mpsc::UnboundedSender<(Step, Waiter)>,
+    requests: mpsc::UnboundedSender<Request>,
+    /// The most steps in one request, and in one batch.
+    pub batch_size: usize,
     pub healthy: watch::Receiver<bool>,
 }
 
 impl Pipeline {
     /// The task ends when the pipeline is dropped. The queue is bounded by the subscription's concurrency.
     pub fn new(store: Arc<dyn DedupStore>, subscription: String) -> (Self, impl Future<Output = ()>) {
-        let (steps, mut incoming) = mpsc::unbounded_channel();
+        let (requests, mut incoming) = mpsc::unbounded_channel();
         let (health, healthy) = watch::channel(true);
+        let batch_size = store.batch_size().max(1);
         let task = async move {
-            let size = store.batch_size().max(1);
-            let most_in_flight = STEPS_IN_FLIGHT.div_ceil(size);
+            let most_in_flight = STEPS_IN_FLIGHT.div_ceil(batch_size);
             let carrier = Carrier { metrics: StoreMetrics::new(&subscription), store, subscription, health };
-            let (mut in_flight, mut waiting) = (FuturesUnordered::new(), Vec::new());
+            let (mut in_flight, mut next) = (FuturesUnordered::new(), None);
             loop {
+                while in_flight.len() < most_in_flight
+                    && let Some(Request { mut steps, waiter }) = next.take()
+                {
+                    let mut waiters = vec![waiter];
+                    next = incoming.try_recv().ok();
+                    while let Some(mut request) = next.take_if(|next| steps.len() + next.steps.len() <= batch_size) {
+                        steps.append(&mut request.steps);
+                        waiters.push(request.waiter);
+                        next = incoming.try_recv().ok();
+                    }
+                    in_flight.push(carrier.carry(steps, waiters));
+                }
                 select! {
                     biased;
                     Some(()) = in_flight.next() => {}
-                    count = incoming.recv_many(&mut waiting, size), if in_flight.len() < most_in_flight => match count {
-                        0 => return,
-                        _ => in_flight.push(carrier.carry(waiting.drain(..).unzip())),
+                    request = incoming.recv(), if next.is_none() => match request {
+                        None => return,
+                        request => next = request,
                     }
                 }
             }
         };
-        (Self { steps, healthy }, task)
+        (Self { requests, batch_size, healthy }, task)
     }
 
     /// Returns at once unless the last call failed; then, when the store takes writes again.
@@ -67,11 +88,20 @@ impl Pipeline {
         }
     }
 
-    /// `None` if the store is failing and `give_up` is cancelled, or the bus is gone.
-    pub async fn step(&self, step: Step, give_up: Option<&Arc<CancellationToken>>) -> Option<Found> {
+    /// Gives what each step found; or `None` if the store is failing and `give_up` is cancelled, or the bus is gone.
+    pub fn steps(
+        &self,
+        steps: Vec<Step>,
+        give_up: Option<&CancellationToken>,
+    ) -> impl Future<Output = Option<Vec<Found>>> + use<> {
         let (reply, found) = oneshot::channel();
-        self.steps.send((step, Waiter { reply, give_up: give_up.cloned() })).ok()?;
-        found.await.ok()
+        let waiter = Waiter { count: steps.len(), reply, give_up: give_up.cloned() };
+        _ = self.requests.send(Request { steps, waiter });
+        found.map(Result::ok)
+    }
+
+    pub async fn step(&self, step: Step, give_up: Option<&CancellationToken>) -> Option<Found> {
+        self.steps(vec![step], give_up).await?.pop()
     }
 }
 
@@ -83,7 +113,7 @@ struct Carrier {
 }
 
 impl Carrier {
-    async fn carry(&self, (mut steps, mut waiters): (Vec<Step>, Vec<Waiter>)) {
+    async fn carry(&self, mut steps: Vec<Step>, mut waiters: Vec<Waiter>) {
         let mut backoff = None;
         while !steps.is_empty() {
             let started = Instant::now();
@@ -94,8 +124,9 @@ impl Carrier {
                     if self.set_health(true) {
                         tracing::info!(queue = self.subscription, "consuming resumes");
                     }
-                    for (waiter, entry) in waiters.into_iter().zip(entries) {
-                        _ = waiter.reply.send(Found { entry, resent: backoff.is_some() });
+                    let mut found = entries.into_iter().map(|entry| Found { entry, resent: backoff.is_some() });
+                    for Waiter { count, reply, .. } in waiters {
+                        _ = reply.send(found.by_ref().take(count).collect());
                     }
                     return;
                 }
@@ -107,10 +138,15 @@ impl Carrier {
                 }
             }
             backoff.get_or_insert_with(Backoff::new).wait().await;
-            let wanted = |(_, waiter): &(Step, Waiter)| {
-                !waiter.reply.is_closed() && !waiter.give_up.as_ref().is_some_and(|token| token.is_cancelled())
-            };
-            (steps, waiters) = steps.into_iter().zip(waiters).filter(wanted).unzip();
+            let mut start = 0;
+            waiters.retain(|Waiter { count, reply, give_up }| {
+                let is_wanted = !reply.is_closed() && !give_up.as_ref().is_some_and(|token| token.is_cancelled());
+                match is_wanted {
+                    true => start += count,
+                    false => drop(steps.drain(start..start + count)),
+                }
+                is_wanted
+            });
         }
     }
 

@@ -9,7 +9,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use sha2::{Digest, Sha256};
 
 use crate::message::stand_in;
@@ -80,17 +80,23 @@ impl Record {
 }
 
 /// `owner` names a process and one of its claims; without one the value is released.
-pub(super) fn started(owner: Option<(&str, u64)>, history: History, retention: Duration) -> Bytes {
+/// Values that are cut from one `buffer` share its allocation.
+pub(super) fn started(
+    buffer: &mut BytesMut,
+    owner: Option<(&str, u64)>,
+    history: History,
+    retention: Duration,
+) -> Bytes {
     let mut digits = itoa::Buffer::new();
-    let mut value = String::with_capacity(64);
-    value.push_str("0:");
+    let mut write = |texts: [&str; 2]| texts.iter().for_each(|text| buffer.extend_from_slice(text.as_bytes()));
+    write(["0", ":"]);
     if let Some((process, claim)) = owner {
-        value.extend([process, digits.format(claim)]);
+        write([process, digits.format(claim)]);
     }
     for number in [history.attempts.into(), history.crashes.into(), retention.as_millis() as u64] {
-        value.extend([":", digits.format(number)]);
+        write([":", digits.format(number)]);
     }
-    value.into()
+    buffer.split().freeze()
 }
 
 impl Mark {
@@ -119,7 +125,7 @@ mod tests {
     #[test]
     fn values_keep_their_stored_form() {
         let history = History { attempts: 3, crashes: 1 };
-        assert_eq!(started(Some(("ab-", 9)), history, Duration::from_secs(2)), "0:ab-9:3:1:2000");
+        assert_eq!(started(&mut BytesMut::new(), Some(("ab-", 9)), history, Duration::from_secs(2)), "0:ab-9:3:1:2000");
         let Record::Started(start) = Record::read(&"0::3:1:2000".into()) else { panic!("not started") };
         assert_eq!((start.owned, start.history, start.retention), (false, history, Duration::from_secs(2)));
 

@@ -12,7 +12,7 @@ use bytestring::ByteString;
 
 use super::{Ack, Channel, LinkEvent, QueueState, cancelled, consumer_arguments};
 use crate::dedup::digest;
-use crate::message::{Parts, headers};
+use crate::message::{Parts, Rare, headers};
 use crate::topology::Declaration;
 use crate::{Error, Message};
 
@@ -200,18 +200,18 @@ fn write_properties(parts: &Parts, buffer: &mut Vec<u8>) {
     let table = headers::encode(&parts.headers).expect("what is sent has been validated, or made sendable");
     let properties = Properties {
         content_type: bytes(&parts.content_type),
-        content_encoding: bytes(&parts.content_encoding),
+        content_encoding: bytes(&parts.rare.content_encoding),
         headers: table.get(4..),
         delivery_mode: Some(parts.delivery_mode()),
-        priority: parts.priority,
-        correlation_id: bytes(&parts.correlation_id),
-        reply_to: bytes(&parts.reply_to),
-        expiration: bytes(&parts.expiration),
+        priority: parts.rare.priority,
+        correlation_id: bytes(&parts.rare.correlation_id),
+        reply_to: bytes(&parts.rare.reply_to),
+        expiration: bytes(&parts.rare.expiration),
         message_id: bytes(&parts.id),
-        timestamp: parts.timestamp,
+        timestamp: parts.rare.timestamp,
         kind: bytes(&parts.kind),
-        user_id: bytes(&parts.user_id),
-        app_id: bytes(&parts.app_id),
+        user_id: bytes(&parts.rare.user_id),
+        app_id: bytes(&parts.rare.app_id),
         cluster_id: None,
     };
     properties.encode(buffer);
@@ -222,23 +222,28 @@ fn read(content: Content) -> Message {
     let properties = Properties::parse(&wire).expect("the broker checks properties when they are published");
     let property = |bytes: Option<&[u8]>| bytes.map(|bytes| text(wire.slice_ref(bytes)));
     let headers = properties.headers.map_or(Some(FieldTable::default()), read_table);
+    let defect = headers.is_none().then(|| "its headers cannot be read, and are left out of this copy".into());
     let parts = Parts {
         exchange: text(exchange),
         routing_key: text(routing_key),
         body,
-        defect: headers.is_none().then(|| "its headers cannot be read, and are left out of this copy".into()),
         headers: headers.unwrap_or_default(),
         id: property(properties.message_id),
         kind: property(properties.kind),
         content_type: property(properties.content_type),
-        content_encoding: property(properties.content_encoding),
-        correlation_id: property(properties.correlation_id),
-        reply_to: property(properties.reply_to),
-        expiration: property(properties.expiration),
-        app_id: property(properties.app_id),
-        user_id: property(properties.user_id),
-        priority: properties.priority,
-        timestamp: properties.timestamp,
+        rare: Rare {
+            defect,
+            content_encoding: property(properties.content_encoding),
+            correlation_id: property(properties.correlation_id),
+            reply_to: property(properties.reply_to),
+            expiration: property(properties.expiration),
+            app_id: property(properties.app_id),
+            user_id: property(properties.user_id),
+            priority: properties.priority,
+            timestamp: properties.timestamp,
+            ..Rare::default()
+        }
+        .into(),
         transient: properties.delivery_mode != Some(2),
         ..Parts::default()
     };

@@ -2,13 +2,13 @@
 
 mod event;
 pub(crate) mod headers;
+mod parts;
 mod properties;
 mod sendable;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use amq_protocol::types::FieldTable;
 use bytes::Bytes;
 use bytestring::ByteString;
 use serde::Serialize;
@@ -16,6 +16,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 pub use event::{Event, Json, Payload};
+pub(crate) use parts::{Parts, Rare};
 pub(crate) use sendable::stand_in;
 
 /// AMQP's limit on names, keys and textual properties.
@@ -55,30 +56,6 @@ impl std::fmt::Debug for Message {
     }
 }
 
-#[derive(Clone, Default, PartialEq)]
-pub(crate) struct Parts {
-    pub exchange: ByteString,
-    pub routing_key: ByteString,
-    pub body: Bytes,
-    pub headers: FieldTable,
-    pub id: Option<ByteString>,
-    pub kind: Option<ByteString>,
-    pub content_type: Option<ByteString>,
-    pub content_encoding: Option<ByteString>,
-    pub correlation_id: Option<ByteString>,
-    pub reply_to: Option<ByteString>,
-    pub expiration: Option<ByteString>,
-    pub app_id: Option<ByteString>,
-    pub user_id: Option<ByteString>,
-    pub priority: Option<u8>,
-    pub timestamp: Option<u64>,
-    pub transient: bool,
-    pub may_be_unroutable: bool,
-    pub delay: Option<Duration>,
-    /// What a builder method could not do. It surfaces when the message is published.
-    pub defect: Option<Box<str>>,
-}
-
 impl From<Parts> for Message {
     fn from(parts: Parts) -> Self {
         Self(Arc::new(parts))
@@ -86,16 +63,16 @@ impl From<Parts> for Message {
 }
 
 macro_rules! text_properties {
-    ($($get:ident, $set:ident: $what:literal;)*) => {$(
+    ($($get:ident $(in $part:ident)?, $set:ident: $what:literal;)*) => {$(
         #[doc = concat!("The ", $what, ".")]
         pub fn $get(&self) -> Option<&str> {
-            self.0.$get.as_deref()
+            self.0$(.$part)?.$get.as_deref()
         }
 
         #[doc = concat!("Sets the ", $what, ", of at most 255 bytes.")]
         #[must_use]
         pub fn $set(self, text: impl Into<String>) -> Self {
-            self.edit(|parts| parts.$get = Some(text.into().into()))
+            self.edit(|parts| parts$(.$part)?.$get = Some(text.into().into()))
         }
     )*};
 }
@@ -121,11 +98,11 @@ impl Message {
         id, with_id: "message ID, by which consumers know a repeat";
         kind, with_kind: "name of the body's type (the AMQP `type` property)";
         content_type, with_content_type: "MIME type of the body";
-        content_encoding, with_content_encoding: "encoding of the body";
-        correlation_id, with_correlation_id: "correlation ID";
-        reply_to, with_reply_to: "queue for a reply";
-        app_id, with_app_id: "name of the sending application";
-        user_id, with_user_id: "sending user, which the broker checks against the login";
+        content_encoding in rare, with_content_encoding: "encoding of the body";
+        correlation_id in rare, with_correlation_id: "correlation ID";
+        reply_to in rare, with_reply_to: "queue for a reply";
+        app_id in rare, with_app_id: "name of the sending application";
+        user_id in rare, with_user_id: "sending user, which the broker checks against the login";
     }
 
     /// The body.
@@ -158,7 +135,7 @@ impl Message {
     pub fn with_header(self, name: &str, value: impl Into<Value>) -> Self {
         self.edit(|parts| {
             if let Err(defect) = headers::insert(&mut parts.headers, name, &value.into()) {
-                parts.defect = Some(defect.into());
+                parts.rare.defect = Some(defect.into());
             }
         })
     }
@@ -179,32 +156,32 @@ impl Message {
 
     /// The priority.
     pub fn priority(&self) -> Option<u8> {
-        self.0.priority
+        self.0.rare.priority
     }
 
     /// Sets the priority, for queues that have priorities.
     #[must_use]
     pub fn with_priority(self, priority: u8) -> Self {
-        self.edit(|parts| parts.priority = Some(priority))
+        self.edit(|parts| parts.rare.priority = Some(priority))
     }
 
     /// The AMQP `timestamp` property, in seconds since 1970.
     pub fn timestamp(&self) -> Option<u64> {
-        self.0.timestamp
+        self.0.rare.timestamp
     }
 
     /// Sets the AMQP `timestamp` property, in seconds since 1970.
     #[must_use]
     pub fn with_timestamp(self, seconds: u64) -> Self {
-        self.edit(|parts| parts.timestamp = Some(seconds))
+        self.edit(|parts| parts.rare.timestamp = Some(seconds))
     }
 
     /// Lets the broker drop the message once it has waited this long in a queue.
     #[must_use]
     pub fn with_expiry(self, expiry: Duration) -> Self {
         self.edit(|parts| match u32::try_from(expiry.as_millis()) {
-            Ok(millis) => parts.expiration = Some(millis.to_string().into()),
-            Err(_) => parts.defect = Some("the expiry is longer than the limit of 49 days".into()),
+            Ok(millis) => parts.rare.expiration = Some(millis.to_string().into()),
+            Err(_) => parts.rare.defect = Some("the expiry is longer than the limit of 49 days".into()),
         })
     }
 
@@ -213,7 +190,7 @@ impl Message {
     #[must_use]
     pub fn with_delay(self, delay: Duration) -> Self {
         const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
-        self.edit(|parts| parts.delay = Some(delay.min(CENTURY)))
+        self.edit(|parts| parts.rare.delay = Some(delay.min(CENTURY)))
     }
 
     /// Like [`with_delay`](Self::with_delay), for the time from this call until `time`.
@@ -243,8 +220,8 @@ impl Message {
     /// A version 7 UUID holds both, so that the usual message needs no header.
     pub(crate) fn stamped(self) -> Self {
         self.edit(|parts| {
-            if parts.id.is_some() || parts.delay.is_some() {
-                let due = unix_millis(SystemTime::now() + parts.delay.unwrap_or_default());
+            if parts.id.is_some() || parts.rare.delay.is_some() {
+                let due = unix_millis(SystemTime::now() + parts.rare.delay.unwrap_or_default());
                 parts.set_number_header(headers::SENT_AT, due);
             }
             parts.id.get_or_insert_with(|| {
@@ -271,7 +248,7 @@ impl Message {
     /// Says why no broker or outbox could take the message.
     pub(crate) fn validate(&self, max_body_bytes: usize) -> Result<(), String> {
         let parts = &*self.0;
-        if let Some(defect) = &parts.defect {
+        if let Some(defect) = &parts.rare.defect {
             return Err(defect.to_string());
         }
         let texts = [
@@ -311,7 +288,9 @@ impl Parts {
             Ok(body) => (body.into(), None),
             Err(error) => (Bytes::new(), Some(format!("the value cannot be written as JSON: {error}").into())),
         };
-        Self { body, defect, content_type: Some(ByteString::from_static("application/json")), ..Self::default() }
+        let (content_type, rare) =
+            (Some(ByteString::from_static("application/json")), Rare { defect, ..Rare::default() });
+        Self { body, content_type, rare: rare.into(), ..Self::default() }
     }
 }
 

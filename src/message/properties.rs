@@ -4,7 +4,7 @@ use amq_protocol::protocol::BasicProperties;
 use amq_protocol::types::ShortString;
 use bytestring::ByteString;
 
-use super::Parts;
+use super::{Parts, Rare};
 
 impl Parts {
     pub fn delivery_mode(&self) -> u8 {
@@ -17,12 +17,12 @@ impl Parts {
             (&self.id, BasicProperties::with_message_id),
             (&self.kind, BasicProperties::with_type),
             (&self.content_type, BasicProperties::with_content_type),
-            (&self.content_encoding, BasicProperties::with_content_encoding),
-            (&self.correlation_id, BasicProperties::with_correlation_id),
-            (&self.reply_to, BasicProperties::with_reply_to),
-            (&self.expiration, BasicProperties::with_expiration),
-            (&self.app_id, BasicProperties::with_app_id),
-            (&self.user_id, BasicProperties::with_user_id),
+            (&self.rare.content_encoding, BasicProperties::with_content_encoding),
+            (&self.rare.correlation_id, BasicProperties::with_correlation_id),
+            (&self.rare.reply_to, BasicProperties::with_reply_to),
+            (&self.rare.expiration, BasicProperties::with_expiration),
+            (&self.rare.app_id, BasicProperties::with_app_id),
+            (&self.rare.user_id, BasicProperties::with_user_id),
         ];
         let mut properties = BasicProperties::default().with_delivery_mode(self.delivery_mode());
         for (text, set) in texts {
@@ -33,10 +33,10 @@ impl Parts {
         if !self.headers.inner().is_empty() {
             properties = properties.with_headers(self.headers.clone());
         }
-        if let Some(priority) = self.priority {
+        if let Some(priority) = self.rare.priority {
             properties = properties.with_priority(priority);
         }
-        if let Some(timestamp) = self.timestamp {
+        if let Some(timestamp) = self.rare.timestamp {
             properties = properties.with_timestamp(timestamp);
         }
         properties
@@ -52,14 +52,18 @@ impl Parts {
             id: text(properties.message_id()),
             kind: text(properties.kind()),
             content_type: text(properties.content_type()),
-            content_encoding: text(properties.content_encoding()),
-            correlation_id: text(properties.correlation_id()),
-            reply_to: text(properties.reply_to()),
-            expiration: text(properties.expiration()),
-            app_id: text(properties.app_id()),
-            user_id: text(properties.user_id()),
-            priority: *properties.priority(),
-            timestamp: *properties.timestamp(),
+            rare: Rare {
+                content_encoding: text(properties.content_encoding()),
+                correlation_id: text(properties.correlation_id()),
+                reply_to: text(properties.reply_to()),
+                expiration: text(properties.expiration()),
+                app_id: text(properties.app_id()),
+                user_id: text(properties.user_id()),
+                priority: *properties.priority(),
+                timestamp: *properties.timestamp(),
+                ..Rare::default()
+            }
+            .into(),
             transient: *properties.delivery_mode() != Some(2),
             ..Self::default()
         }

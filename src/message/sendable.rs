@@ -34,16 +34,17 @@ fn sendable_value(value: &AMQPValue) -> AMQPValue {
 impl Parts {
     /// Puts a stand-in for each property and header name that cannot be sent.
     pub fn make_sendable(&mut self) {
+        let rare = &mut *self.rare;
         let properties = [
             &mut self.id,
             &mut self.kind,
             &mut self.content_type,
-            &mut self.content_encoding,
-            &mut self.correlation_id,
-            &mut self.reply_to,
-            &mut self.expiration,
-            &mut self.app_id,
-            &mut self.user_id,
+            &mut rare.content_encoding,
+            &mut rare.correlation_id,
+            &mut rare.reply_to,
+            &mut rare.expiration,
+            &mut rare.app_id,
+            &mut rare.user_id,
         ];
         for text in properties.into_iter().flatten().chain([&mut self.routing_key]) {
             if let Some(stand_in) = stand_in(text) {

@@ -28,8 +28,8 @@ impl NewRow {
             id: message.id().unwrap_or_default().into(),
             ordering_key: message.ordering_key().map(Into::into),
             content,
-            state: if parts.delay.is_some() { RowState::Scheduled } else { RowState::Ready },
-            wait: parts.delay.unwrap_or(Duration::ZERO),
+            state: if parts.rare.delay.is_some() { RowState::Scheduled } else { RowState::Ready },
+            wait: parts.rare.delay.unwrap_or(Duration::ZERO),
             attempts: 0,
             error: None,
         }

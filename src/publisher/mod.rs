@@ -111,7 +111,7 @@ impl Publisher {
     /// Gives a message its ID and trace context, and checks it.
     pub fn prepare(&self, message: Message) -> (Message, Result<(), Refusal>) {
         let message = crate::telemetry::carry_trace(message.stamped());
-        let valid = match message.0.delay {
+        let valid = match message.0.rare.delay {
             Some(_) if self.to_outbox.is_none() => Err("a delayed message needs a bus with an outbox".into()),
             _ => message.validate(self.settings.max_body_bytes),
         };
@@ -126,7 +126,8 @@ impl Publisher {
         let places = (1 + message.body().len() / BYTES_PER_PLACE).min(self.settings.window as usize);
         let _place = self.places.clone().acquire_many_owned(places as u32).await.expect("the window is never closed");
         let (verdict, receipt) = Receipt::new(message.clone());
-        let needs_outbox = origin == Origin::Caller && (message.0.delay.is_some() || message.ordering_key().is_some());
+        let needs_outbox =
+            origin == Origin::Caller && (message.0.rare.delay.is_some() || message.ordering_key().is_some());
         let outgoing = Outgoing { message, origin, verdict, _place };
         // If the task is gone, the dropped sender tells the receipt.
         match &self.to_outbox {

@@ -53,8 +53,8 @@ pub struct Arguments {
 
 /// Each body starts with its message's number.
 struct Tally {
-    /// The ID under which each message was handled.
-    ids: Vec<OnceLock<Box<str>>>,
+    /// The UUID under which each message was handled.
+    ids: Vec<OnceLock<[u8; 36]>>,
     handled: AtomicUsize,
     repeated: AtomicUsize,
     complete: Notify,
@@ -63,7 +63,8 @@ struct Tally {
 impl Tally {
     fn note(&self, delivery: &Delivery<Bytes>) {
         let number = delivery.first_chunk().map(|number| u32::from_be_bytes(*number) as usize);
-        if number.and_then(|number| self.ids.get(number)).is_none_or(|id| id.set(delivery.id().into()).is_err()) {
+        let (known, id) = (number.and_then(|number| self.ids.get(number)), delivery.id().as_bytes().try_into().ok());
+        if known.zip(id).is_none_or(|(known, id)| known.set(id).is_err()) {
             self.repeated.fetch_add(1, Ordering::Relaxed);
         } else if self.handled.fetch_add(1, Ordering::Relaxed) + 1 == self.ids.len() {
             self.complete.notify_one();
@@ -109,7 +110,8 @@ pub async fn run(arguments: Arguments) -> Result<()> {
         Some(subscriber) => subscriber.queues().await,
         None => vec![bench.queue.clone()],
     };
-    let ids: Vec<_> = bench.tally.ids.iter().filter_map(|id| Some(id.get()?.to_string())).collect();
+    let ids: Vec<_> =
+        bench.tally.ids.iter().filter_map(|id| str::from_utf8(id.get()?).ok().map(String::from)).collect();
     scratch.clean_up(&bench.bus, &queues, &[(&bench.queue, &ids)]).await?;
 
     let seconds = measured?.as_secs_f64();
@@ -169,8 +171,8 @@ impl Bench {
             true => bail!("the broker did not take every message"),
             false => Ok(()),
         };
-        // Receipts hold their bodies, so few are kept beyond the window.
-        let kept = ((64 << 20) / self.size).min(2048);
+        // Receipts hold their bodies, so no more are kept than fill the window.
+        let kept = ((64 << 20) / self.size).min(1024);
         for number in 0..self.tally.ids.len() as u32 {
             body[..4].copy_from_slice(&number.to_be_bytes());
             receipts.push_back(self.bus.send(Message::to_queue(&self.queue, body.clone())).await);

@@ -1,0 +1,183 @@
+//! One delivery while it has a slot: what follows from its claim, from its handler's answer and from its mark.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit};
+use tokio::time::Instant;
+
+use super::delivery::Remedy;
+use super::job::{Job, Next, Outcome, WAIT_ROUND};
+use super::{Failure, Handled};
+use crate::dedup::{Claim, Found, History, Lease, Mark, Released, Rival, Vacancy, digest};
+
+/// The slot is held until the outcome is in the store, so a crash repeats at most `concurrency` messages.
+pub(super) struct Turn {
+    pub job: Job,
+    pub lease: Lease,
+    /// What to write, once the handler has succeeded.
+    pub mark: Mark,
+    slot: OwnedSemaphorePermit,
+    _alone: Option<OwnedMutexGuard<()>>,
+}
+
+impl Turn {
+    pub fn begin(job: Job, key: Arc<str>, slot: OwnedSemaphorePermit, now: Instant) -> Next {
+        let lease = job.from.consumer.ledger.propose(key, job.attempts, now);
+        Next::Claim(Box::new(Self { job, lease, mark: Mark::default(), slot, _alone: None }))
+    }
+
+    fn end(self, outcome: Outcome) -> Next {
+        self.job.follow_up(self.lease.key, outcome)
+    }
+
+    pub fn claimed(self: Box<Self>, found: Found) -> Next {
+        match self.lease.claimed(found) {
+            Claim::Won => Next::Run(self),
+            Claim::Done(mark) => self.duplicate(mark),
+            Claim::Started => Next::aside(self.contend()),
+        }
+    }
+
+    fn duplicate(self, mark: Mark) -> Next {
+        let Job { from, message, attempts, .. } = &self.job;
+        let differs = |known: &String| from.consumer.settings.check_bodies && digest(message.body()) != *known;
+        if mark.body_digest.as_ref().is_some_and(differs) {
+            let (attempts, reason) = (*attempts, "its key has been handled with a different body".into());
+            return self.end(Outcome::Park { attempts, reason });
+        }
+        from.consumer.metrics.duplicate();
+        self.end(Outcome::Done(mark))
+    }
+
+    async fn contend(self: Box<Self>) -> Option<Next> {
+        match self.lease.rival(&self.job.from.ending).await? {
+            Rival::Done(mark) => Some(self.duplicate(mark)),
+            Rival::Busy => Some(self.end(Outcome::Busy)),
+            Rival::Gone(vacancy) => self.take_over(vacancy).await,
+        }
+    }
+
+    /// A crash counts against every handler that was running. So a message runs alone after its second, and before
+    /// its last attempt, and is parked only for a crash that can have had no other cause.
+    async fn take_over(mut self: Box<Self>, vacancy: Vacancy) -> Option<Next> {
+        let from = self.job.from.clone();
+        let History { attempts, crashes } = vacancy.history;
+        let limit = from.consumer.settings.retry.len() as u32 + 1;
+        let is_guilty = crashes >= 2 && attempts >= limit;
+        if !is_guilty && (crashes >= 2 || (crashes == 1 && attempts + 1 >= limit)) {
+            let (alone, slots) = from.ending.run_until_cancelled(from.consumer.run_alone(self.slot)).await?;
+            (self._alone, self.slot) = (Some(alone), slots);
+        }
+        if !self.lease.take_over(vacancy, &from.ending).await? {
+            Some(self.end(Outcome::Busy))
+        } else if is_guilty {
+            let reason = format!("the process died or froze {crashes} times while handling it");
+            self.release(Outcome::Park { attempts, reason }).await
+        } else {
+            Some(Next::Run(self))
+        }
+    }
+
+    /// For a claim that has waited for the store, and may have little of its lease left.
+    pub async fn renew(mut self: Box<Self>) -> Option<Next> {
+        Some(if self.lease.renew().await? { Next::Run(self) } else { self.end(Outcome::Busy) })
+    }
+
+    pub async fn undo(self: Box<Self>) -> Option<Next> {
+        self.lease.undo().await.and(None)
+    }
+
+    pub fn ran(mut self: Box<Self>, answer: Result<Handled, Failure>, took: Duration) -> Next {
+        let consumer = &self.job.from.consumer;
+        consumer.metrics.handler_seconds.record(took);
+        let Handled { reply, marked } = match answer {
+            Ok(handled) => handled,
+            Err(failure) => return Next::aside(self.failed(failure)),
+        };
+        // Before the mark is written, as a failure is noted before its release.
+        consumer.breaker.succeeded();
+        self.mark = consumer.mark(&self.job.message, reply);
+        if marked { self.done() } else { Next::Mark(self) }
+    }
+
+    pub fn marked(self: Box<Self>, found: Found) -> Next {
+        if !self.lease.finished(&self.mark, found) {
+            self.lost_lease();
+        }
+        self.done()
+    }
+
+    fn done(mut self) -> Next {
+        self.job.from.consumer.metrics.done(&self.job.message);
+        let mark = std::mem::take(&mut self.mark);
+        self.end(Outcome::Done(mark))
+    }
+
+    async fn failed(self: Box<Self>, Failure { reason, remedy }: Failure) -> Option<Next> {
+        let consumer = &self.job.from.consumer;
+        let (schedule, history) = (&consumer.settings.retry, self.lease.history);
+        if remedy == Remedy::Abandon {
+            return None;
+        } else if remedy == Remedy::Park {
+            return self.release(Outcome::Park { attempts: history.attempts + 1, reason }).await;
+        } else if consumer.runtime.stopping.is_cancelled() {
+            return self.lease.release(history, Duration::ZERO).await.and(None);
+        }
+        tracing::warn!(
+            queue = consumer.name,
+            id = self.job.message.id(),
+            attempt = history.attempts + 1,
+            reason,
+            "a handler failed"
+        );
+        let (attempts, scheduled) = match consumer.breaker.failed(&self.lease.key) {
+            true => (history.attempts, Some(schedule.first().unwrap_or(&WAIT_ROUND))),
+            false => (history.attempts + 1, schedule.get(history.attempts as usize)),
+        };
+        let outcome = match (scheduled, remedy) {
+            (None, _) => Outcome::Park { attempts, reason },
+            (Some(_), Remedy::RetryAfter(delay)) => {
+                Outcome::Retry { attempts, delay: delay.min(consumer.ledger.retention / 2) }
+            }
+            (Some(&delay), _) => Outcome::Retry { attempts, delay },
+        };
+        self.release(outcome).await
+    }
+
+    /// Records a retry, or wipes the count for a message that is parked. If the lease has passed to another
+    /// attempt, that one decides, and this delivery is just a copy again.
+    async fn release(self: Box<Self>, outcome: Outcome) -> Option<Next> {
+        let from = &self.job.from;
+        let (history, delay) = match outcome {
+            Outcome::Retry { attempts, delay } => {
+                // Where no retry queue keeps the time, the store does.
+                let in_store = from.consumer.is_ordered || from.closed.load(Ordering::Relaxed);
+                (History { attempts, ..self.lease.history }, if in_store { delay } else { Duration::ZERO })
+            }
+            _ => (History::default(), Duration::ZERO),
+        };
+        let released = self.lease.release(history, delay).await?;
+        if released != Released::Yes {
+            self.lost_lease();
+        }
+        if released == Released::Superseded {
+            return Some(self.end(Outcome::Busy));
+        }
+        if matches!(outcome, Outcome::Retry { .. }) {
+            from.consumer.metrics.retried();
+        }
+        Some(self.end(outcome))
+    }
+
+    fn lost_lease(&self) {
+        let consumer = &self.job.from.consumer;
+        consumer.metrics.lost_leases.increment(1);
+        tracing::warn!(
+            queue = consumer.name,
+            id = self.job.message.id(),
+            "a handler outlived its lease; another may have run too"
+        );
+    }
+}
