@@ -83,13 +83,10 @@ impl Relay {
         let mut rows = std::mem::take(&mut self.ahead);
         self.hold.tend().await?;
         let mut is_due = false;
-        if self.hold.confirmed().is_empty() || Instant::now() >= self.look_at {
-            let outlook = within_deadline(self.intake.outbox.0.outlook()).await?;
-            let next_due = outlook.next_due.unwrap_or(Duration::MAX);
-            // In a backlog a look is dear: PostgreSQL walks past every row deleted since its last vacuum.
-            let interval = if rows.is_empty() { DELETE_INTERVAL } else { LONGEST_PAUSE };
-            (is_due, self.look_at) = (next_due.is_zero(), Instant::now() + next_due.min(interval));
-            if !outlook.ready && !is_due {
+        if rows.is_empty() && (self.hold.confirmed().is_empty() || Instant::now() >= self.look_at) {
+            let (is_ready, next_due) = self.look().await?;
+            (is_due, self.look_at) = (next_due.is_zero(), Instant::now() + next_due.min(DELETE_INTERVAL));
+            if !is_ready && !is_due {
                 return Ok(Some(if self.hold.confirmed().is_empty() { next_due } else { SHORTEST_PAUSE }));
             }
         }
@@ -112,14 +109,33 @@ impl Relay {
         let is_full = rows.len() == BATCH || rows.iter().map(|row| row.content.len()).sum::<usize>() > BATCH_BYTES / 2;
         let taken: Option<Vec<_>> =
             is_full.then(|| self.hold.confirmed().iter().copied().chain(rows.iter().map(|row| row.number)).collect());
-        let read_ahead = async { self.read(is_due, &taken?).await.ok() };
+        let read_ahead = async { self.read_ahead(&taken?).await.ok() };
         let (settlement, ahead) = select! {
             both = async { join!(batch::send(rows, &self.publisher, &self.intake.policy), read_ahead) } => both,
             never = self.hold.keep() => match never {},
         };
         // After a setback, what was read ahead does not know that a key is held.
-        self.ahead = ahead.filter(|_| settlement.only_deletes()).unwrap_or_default();
+        if let Some(ahead) = ahead.filter(|_| settlement.only_deletes()) {
+            (self.ahead, self.look_at) = ahead;
+        }
         self.hold.settle(settlement).await.map(|()| None)
+    }
+
+    /// Whether some row is ready, and how long it is until a waiting one is due.
+    async fn look(&self) -> Result<(bool, Duration), Error> {
+        let outlook = within_deadline(self.intake.outbox.0.outlook()).await?;
+        Ok((outlook.ready, outlook.next_due.unwrap_or(Duration::MAX)))
+    }
+
+    /// Also gives the time for the next look. In a backlog they are rare, since PostgreSQL then walks past every row
+    /// deleted since its last vacuum.
+    async fn read_ahead(&self, except: &[i64]) -> Result<(Vec<ReadyRow>, Instant), Error> {
+        let (mut is_due, mut look_at) = (false, self.look_at);
+        if Instant::now() >= look_at {
+            let (_, next_due) = self.look().await?;
+            (is_due, look_at) = (next_due.is_zero(), Instant::now() + next_due.min(LONGEST_PAUSE));
+        }
+        Ok((self.read(is_due, except).await?, look_at))
     }
 
     async fn read(&self, is_due: bool, except: &[i64]) -> Result<Vec<ReadyRow>, Error> {

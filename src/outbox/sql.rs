@@ -14,6 +14,7 @@ use crate::sql::{Database, Sql, Work, duration, list, millis};
 const COLUMNS: &str = "INSERT INTO ackord_outbox (state, due, since, attempts, id, ordering_key, error, content)";
 /// To be followed by a comparison.
 const READY: &str = "FROM ackord_outbox AS ready WHERE state = 0 AND due = 0 AND number";
+const LONG_RUN: usize = 256;
 const STATES: [RowState; 5] =
     [RowState::Ready, RowState::Scheduled, RowState::Retrying, RowState::Parked, RowState::Behind];
 
@@ -61,6 +62,29 @@ fn numbered<D: Sql>() -> String {
     format!("number {}", D::among(&listed_numbers::<D>()))
 }
 
+fn runs(sorted: &[i64]) -> impl Iterator<Item = &[i64]> {
+    sorted.chunk_by(|one, next| one + 1 == *next)
+}
+
+/// A long run of numbers goes as a range, which is one walk of the index in place of a search for each.
+async fn delete<D: Sql>(work: &mut Work<D>, numbers: &[i64]) -> sqlx::Result<()> {
+    let (mut numbers, mut scattered) = (numbers.to_vec(), Vec::<i64>::new());
+    numbers.sort_unstable();
+    for run in runs(&numbers).collect::<Vec<_>>() {
+        if run.len() < LONG_RUN {
+            scattered.extend(run);
+        } else {
+            let range = [Number(run[0]), Number(run[run.len() - 1])];
+            work.execute("DELETE FROM ackord_outbox WHERE number BETWEEN $1 AND $2", &range).await?;
+        }
+    }
+    if !scattered.is_empty() {
+        let sql = format!("DELETE FROM ackord_outbox WHERE {}", numbered::<D>());
+        work.execute(sql, &[(*list(&scattered)).into()]).await?;
+    }
+    Ok(())
+}
+
 async fn advance<D: Sql>(work: &mut Work<D>, keys: &[String]) -> sqlx::Result<()> {
     if keys.is_empty() {
         return Ok(());
@@ -79,7 +103,7 @@ async fn advance<D: Sql>(work: &mut Work<D>, keys: &[String]) -> sqlx::Result<()
 
 /// The lowest ready row that is not among the sorted `except`. Those come in runs, so it looks once behind each.
 async fn first_ready<D: Sql>(work: &mut Work<D>, except: &[i64]) -> sqlx::Result<Option<i64>> {
-    let ends = except.chunk_by(|one, next| one + 1 == *next).map(|run| run[run.len() - 1]);
+    let ends = runs(except).map(|run| run[run.len() - 1]);
     let ends: Vec<_> = [i64::MIN].into_iter().chain(ends).collect();
     let sql = format!(
         "SELECT (SELECT number {READY} > CAST(value AS BIGINT) ORDER BY due, number LIMIT 1) FROM {}",
@@ -220,19 +244,17 @@ impl<D: Sql> OutboxStore for SqlOutbox<D> {
 
     async fn settle(&self, relay: &str, time: Duration, settlement: &Settlement) -> Result<bool, Error> {
         let Settlement { sent, setbacks, behind, keys } = settlement;
-        let (now, numbered) = (D::NOW, numbered::<D>());
+        let now = D::NOW;
         run(async {
             let mut work = self.0.write().await?;
             let extend = format!("UPDATE ackord_relay SET held_until = {now} + $2 WHERE relay = $1");
             if work.execute(extend, &[relay.into(), Number(millis(time))]).await? == 0 {
                 return Ok(false);
             }
-            for (change, numbers) in
-                [("DELETE FROM ackord_outbox", sent), ("UPDATE ackord_outbox SET state = 4", behind)]
-            {
-                if !numbers.is_empty() {
-                    work.execute(format!("{change} WHERE {numbered}"), &[(*list(numbers)).into()]).await?;
-                }
+            delete(&mut work, sent).await?;
+            if !behind.is_empty() {
+                let sql = format!("UPDATE ackord_outbox SET state = 4 WHERE {}", numbered::<D>());
+                work.execute(sql, &[(*list(behind)).into()]).await?;
             }
             if !setbacks.is_empty() {
                 let tuples: Vec<_> =
