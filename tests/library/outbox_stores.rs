@@ -39,6 +39,7 @@ async fn keeps_the_contract(source: impl Fn() -> OutboxSource) {
     let store = &**replicas[0].outbox().unwrap().store();
     rows_come_in_order_within_both_limits(store).await;
     one_relay_has_the_hold_and_only_it_settles(store).await;
+    only_the_sent_rows_go_from_among_long_runs(store).await;
     a_held_key_is_reported_and_advances_a_page_at_a_time(store).await;
     scheduled_rows_come_due_or_are_cancelled(store).await;
 }
@@ -106,6 +107,17 @@ async fn one_relay_has_the_hold_and_only_it_settles(store: &dyn OutboxStore) {
     assert_eq!(states(store).await, [Ready]);
     assert!(store.settle("second", Duration::ZERO, &settlement).await.unwrap());
     assert_eq!(states(store).await, []);
+}
+
+async fn only_the_sent_rows_go_from_among_long_runs(store: &dyn OutboxStore) {
+    store.insert(&(0..900).map(|id| row(id, None, Ready, Duration::ZERO)).collect::<Vec<_>>()).await.unwrap();
+    let mut sent = numbers(store).await;
+    let kept = [0, 400, 403, 899].map(|index| sent[index]);
+    sent.retain(|number| !kept.contains(number));
+    fastrand::Rng::with_seed(1).shuffle(&mut sent);
+    settle(store, Settlement { sent, ..Default::default() }).await;
+    assert_eq!(numbers(store).await, kept);
+    clear(store).await;
 }
 
 async fn a_held_key_is_reported_and_advances_a_page_at_a_time(store: &dyn OutboxStore) {
