@@ -180,8 +180,8 @@ impl SubscribeBuilder {
         self.set(|settings| settings.concurrency = handlers)
     }
 
-    /// How many unacked messages the broker may send. The default is twice the concurrency, or for an ordered
-    /// subscription eight times and at least 256.
+    /// How many unacked messages the broker may send. The default is three times the concurrency, twice below 32,
+    /// or for an ordered subscription eight times and at least 256.
     pub fn prefetch(self, messages: u16) -> Self {
         self.set(|settings| settings.prefetch = Some(messages))
     }
@@ -305,6 +305,7 @@ impl SubscribeBuilder {
             ordering_keys: self.ordering_keys,
             further_queues: Mutex::default(),
             ledger: Ledger::new(pipeline, &name, settings.lease, settings.retention).into(),
+            places: Arc::new(Semaphore::new(settings.concurrency)),
             slots: Arc::new(Semaphore::new(settings.concurrency)),
             breaker: Breaker::new(name.clone(), settings.breaker, metrics.breaker_open.clone()),
             rate: settings.rate.map(|limit| Rate::new(&name, limit)),

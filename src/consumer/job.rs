@@ -1,4 +1,4 @@
-//! One delivery while it has no slot: before its first attempt, between attempts, and on its way to another queue.
+//! One delivery outside a turn: before its first attempt, between attempts, and on its way to another queue.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -83,7 +83,7 @@ impl Job {
         Self { from, message, redelivered, attempts, looks: 0, ticket }
     }
 
-    pub fn begin(mut self, slot: OwnedSemaphorePermit, now: Instant) -> Next {
+    pub fn begin(mut self, place: OwnedSemaphorePermit, now: Instant) -> Next {
         let (key, is_anonymous) = match self.from.consumer.identify(&mut self.message) {
             Ok(identified) => identified,
             Err(reason) => return Next::aside(self.park(reason)),
@@ -96,7 +96,7 @@ impl Job {
         } else if copies::is_forgotten(&self.message) && self.message.header(headers::ALLOW_REPEAT).is_none() {
             Next::aside(self.refuse_replay())
         } else {
-            Turn::begin(self, key, slot, now)
+            Turn::begin(self, key, place, now)
         }
     }
 
@@ -134,8 +134,8 @@ impl Job {
             sleep(pause).await;
             self.from.consumer.admit().await
         };
-        let slot = self.from.ending.run_until_cancelled(again).await?;
-        Some(Turn::begin(self, key, slot, Instant::now()))
+        let place = self.from.ending.run_until_cancelled(again).await?;
+        Some(Turn::begin(self, key, place, Instant::now()))
     }
 
     async fn retry_later(self, delay: Duration) -> Option<Next> {

@@ -106,6 +106,9 @@ pub(crate) struct Consumer {
     further_queues: Mutex<Vec<Declaration>>,
     runtime: Arc<Runtime>,
     ledger: Arc<Ledger>,
+    /// A job holds a place from its claim until its handler has succeeded, and a slot from the start of its handler
+    /// until the outcome is in the store. So the next job's claim travels with its mark, and waits for it.
+    places: Arc<Semaphore>,
     slots: Arc<Semaphore>,
     breaker: Breaker,
     rate: Option<Rate>,
@@ -113,6 +116,12 @@ pub(crate) struct Consumer {
     /// Queues without a working channel.
     interrupted: AtomicUsize,
     metrics: ConsumerMetrics,
+}
+
+type Solitude = (OwnedMutexGuard<()>, OwnedSemaphorePermit, OwnedSemaphorePermit);
+
+async fn take(permits: &Arc<Semaphore>, count: usize) -> OwnedSemaphorePermit {
+    permits.clone().acquire_many_owned(count as u32).await.expect("it is never closed")
 }
 
 impl Consumer {
@@ -184,26 +193,24 @@ impl Consumer {
         *known = now;
     }
 
-    /// Waits for a free slot, a closed breaker or a turn to probe, and the rate limit.
+    /// Waits for a free place, a closed breaker or a turn to probe, and the rate limit.
     async fn admit(&self) -> OwnedSemaphorePermit {
-        let slot = self.slots.clone().acquire_owned().await.expect("the slots are never closed");
+        let place = take(&self.places, 1).await;
         self.breaker.pass().await;
         if let Some(rate) = &self.rate {
             rate.wait(&self.ledger.pipeline).await;
         }
-        slot
+        place
     }
 
     fn admit_now(&self) -> Option<OwnedSemaphorePermit> {
-        (self.rate.is_none() && self.breaker.is_closed()).then(|| self.slots.clone().try_acquire_owned().ok())?
+        (self.rate.is_none() && self.breaker.is_closed()).then(|| self.places.clone().try_acquire_owned().ok())?
     }
 
-    /// Trades one slot for all of them, and for the turn among the bus's subscriptions to run a suspect.
-    async fn run_alone(&self, slot: OwnedSemaphorePermit) -> (OwnedMutexGuard<()>, OwnedSemaphorePermit) {
-        drop(slot);
-        let turn = self.runtime.suspects.clone().lock_owned().await;
-        let slots = self.slots.clone().acquire_many_owned(self.settings.concurrency as u32);
-        (turn, slots.await.expect("the slots are never closed"))
+    /// Waits for the turn among the bus's subscriptions to run a suspect, and for every place and slot.
+    async fn run_alone(&self) -> Solitude {
+        let (turn, all) = (self.runtime.suspects.clone().lock_owned().await, self.settings.concurrency);
+        (turn, take(&self.places, all).await, take(&self.slots, all).await)
     }
 
     fn mark(&self, message: &Message, reply: Option<Bytes>) -> Mark {

@@ -34,14 +34,16 @@ pub(super) struct Run {
 
 impl Run {
     /// The error is what the job must do instead.
-    pub fn start(turn: Box<Turn>, now: Instant) -> Result<Self, Next> {
-        let Turn { job, lease, .. } = &*turn;
-        let (consumer, message) = (&job.from.consumer, &job.message);
-        if job.from.ending.is_cancelled() {
+    pub fn start(mut turn: Box<Turn>, now: Instant) -> Result<Self, Next> {
+        if turn.job.from.ending.is_cancelled() {
             return Err(Next::aside(turn.undo()));
-        } else if now >= lease.renewal_due() {
+        } else if !turn.has_slot() {
+            return Err(Next::aside(turn.await_slot()));
+        } else if now >= turn.lease.renewal_due() {
             return Err(Next::aside(turn.renew()));
         }
+        let Turn { job, lease, .. } = &*turn;
+        let (consumer, message) = (&job.from.consumer, &job.message);
         let Some(handler) = consumer.handler_for(message) else {
             let reason = match message.kind() {
                 Some(kind) => format!("no handler takes the type {kind:?}"),

@@ -187,31 +187,42 @@ impl Session<'_> {
 
     /// Starts what it can, and is ready when some job has ended or the last waiting one has started.
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        let (consumer, now, was_waiting) = (self.consumer, Instant::now(), !self.waiting.is_empty());
+        let mut has_news = false;
+        loop {
+            self.stages.poll(context);
+            for ended in self.stages.ended.drain(..) {
+                has_news = true;
+                let Some(ticket) = ended else {
+                    self.must_close = true;
+                    continue;
+                };
+                self.acks.settle(ticket.tag);
+                self.held_bytes -= ticket.bytes;
+                self.waiting.extend(ticket.lane.and_then(|lane| self.lanes.leave(&lane)));
+            }
+            if self.must_close || !self.admit(context) {
+                return if has_news { Poll::Ready(()) } else { Poll::Pending };
+            }
+            has_news |= self.waiting.is_empty();
+        }
+    }
+
+    /// False if no waiting job may begin.
+    fn admit(&mut self, context: &mut Context<'_>) -> bool {
+        let (consumer, now, before) = (self.consumer, Instant::now(), self.waiting.len());
         while !self.waiting.is_empty() {
-            let slot = match self.admission.is_none().then(|| consumer.admit_now()).flatten() {
-                Some(slot) => slot,
+            let place = match self.admission.is_none().then(|| consumer.admit_now()).flatten() {
+                Some(place) => place,
                 None => {
                     let admission = self.admission.get_or_insert_with(|| consumer.admit().boxed());
-                    let Poll::Ready(slot) = admission.poll_unpin(context) else { break };
+                    let Poll::Ready(place) = admission.poll_unpin(context) else { break };
                     self.admission = None;
-                    slot
+                    place
                 }
             };
-            self.stages.advance(self.waiting.pop_front().expect("one is waiting").begin(slot, now), now);
+            self.stages.advance(self.waiting.pop_front().expect("one is waiting").begin(place, now), now);
         }
-        self.stages.poll(context);
-        let has_news = !self.stages.ended.is_empty() || (was_waiting && self.waiting.is_empty());
-        for ended in self.stages.ended.drain(..) {
-            let Some(ticket) = ended else {
-                self.must_close = true;
-                continue;
-            };
-            self.acks.settle(ticket.tag);
-            self.held_bytes -= ticket.bytes;
-            self.waiting.extend(ticket.lane.and_then(|lane| self.lanes.leave(&lane)));
-        }
-        if has_news { Poll::Ready(()) } else { Poll::Pending }
+        self.waiting.len() < before
     }
 
     fn send_acks(&mut self, channel: &mut dyn Channel, may_hold_back: usize) {

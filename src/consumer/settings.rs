@@ -50,7 +50,12 @@ impl Settings {
     /// Enough to refill every slot during a round trip, and too little for a slow worker to hoard.
     /// An ordered subscription looks further ahead, past the messages of a key that is held up.
     pub fn prefetch(&self, is_ordered: bool) -> u16 {
-        let wanted = if is_ordered { (self.concurrency * 8).max(256) } else { self.concurrency * 2 };
+        let wanted = match self.concurrency {
+            slots if is_ordered => (slots * 8).max(256),
+            slots @ ..32 => slots * 2,
+            // One lot is being marked, one claimed, and one is on its way.
+            slots => slots * 3,
+        };
         self.prefetch.unwrap_or(wanted.try_into().unwrap_or(u16::MAX))
     }
 

@@ -1,31 +1,32 @@
-//! One delivery while it has a slot: what follows from its claim, from its handler's answer and from its mark.
+//! One delivery's turn at the store and the handler: what follows from its claim, from its handler's answer and from its mark.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::Instant;
 
 use super::delivery::Remedy;
 use super::job::{Job, Next, Outcome, WAIT_ROUND};
-use super::{Failure, Handled};
+use super::{Failure, Handled, Solitude, take};
 use crate::dedup::{Claim, Found, History, Lease, Mark, Released, Rival, Vacancy, digest};
 
-/// The slot is held until the outcome is in the store, so a crash repeats at most `concurrency` messages.
 pub(super) struct Turn {
     pub job: Job,
     pub lease: Lease,
     /// What to write, once the handler has succeeded.
     pub mark: Mark,
-    slot: OwnedSemaphorePermit,
-    _alone: Option<OwnedMutexGuard<()>>,
+    place: Option<OwnedSemaphorePermit>,
+    /// Held until the outcome is in the store, so a crash repeats at most `concurrency` messages.
+    slot: Option<OwnedSemaphorePermit>,
+    alone: Option<Solitude>,
 }
 
 impl Turn {
-    pub fn begin(job: Job, key: Arc<str>, slot: OwnedSemaphorePermit, now: Instant) -> Next {
+    pub fn begin(job: Job, key: Arc<str>, place: OwnedSemaphorePermit, now: Instant) -> Next {
         let lease = job.from.consumer.ledger.propose(key, job.attempts, now);
-        Next::Claim(Box::new(Self { job, lease, mark: Mark::default(), slot, _alone: None }))
+        Next::Claim(Box::new(Self { job, lease, mark: Mark::default(), place: Some(place), slot: None, alone: None }))
     }
 
     fn end(self, outcome: Outcome) -> Next {
@@ -67,8 +68,8 @@ impl Turn {
         let limit = from.consumer.settings.retry.len() as u32 + 1;
         let is_guilty = crashes >= 2 && attempts >= limit;
         if !is_guilty && (crashes >= 2 || (crashes == 1 && attempts + 1 >= limit)) {
-            let (alone, slots) = from.ending.run_until_cancelled(from.consumer.run_alone(self.slot)).await?;
-            (self._alone, self.slot) = (Some(alone), slots);
+            self.place = None;
+            self.alone = Some(from.ending.run_until_cancelled(from.consumer.run_alone()).await?);
         }
         if !self.lease.take_over(vacancy, &from.ending).await? {
             Some(self.end(Outcome::Busy))
@@ -78,6 +79,20 @@ impl Turn {
         } else {
             Some(Next::Run(self))
         }
+    }
+
+    pub fn has_slot(&mut self) -> bool {
+        if self.alone.is_none() && self.slot.is_none() {
+            self.slot = self.job.from.consumer.slots.clone().try_acquire_owned().ok();
+        }
+        self.alone.is_some() || self.slot.is_some()
+    }
+
+    /// For a claim that has overtaken the mark before it.
+    pub async fn await_slot(mut self: Box<Self>) -> Option<Next> {
+        let from = &self.job.from;
+        self.slot = from.ending.run_until_cancelled(take(&from.consumer.slots, 1)).await;
+        Some(Next::Run(self))
     }
 
     /// For a claim that has waited for the store, and may have little of its lease left.
@@ -99,6 +114,7 @@ impl Turn {
         // Before the mark is written, as a failure is noted before its release.
         consumer.breaker.succeeded();
         self.mark = consumer.mark(&self.job.message, reply);
+        self.place = None;
         if marked { self.done() } else { Next::Mark(self) }
     }
 

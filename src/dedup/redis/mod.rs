@@ -121,7 +121,7 @@ impl DedupStore for RedisDedup {
     /// Small batches fall out of step, so that Redis works on one while the handlers of another run.
     /// Each wait for replicas stalls the connection, so then they are large.
     fn batch_size(&self) -> usize {
-        if self.address.wait_for_replicas > 0 { 1024 } else { 128 }
+        if self.address.wait_for_replicas > 0 { 1024 } else { 256 }
     }
 
     async fn report(&self) -> Result<StoreReport, Error> {
