@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, sleep};
 use tokio::{join, select};
 use tokio_util::sync::CancellationToken;
@@ -15,7 +16,8 @@ use crate::backoff::Backoff;
 use crate::error::describe;
 use crate::publisher::Publisher;
 
-const BATCH: usize = 4096;
+const FIRST_BATCH: usize = 4096;
+const LARGEST_BATCH: usize = 8192;
 const BATCH_BYTES: usize = 16 << 20;
 /// A relay with nothing to do gives the hold back after this long, so that another can start at once.
 const KEEP_HOLD: Duration = Duration::from_millis(100);
@@ -32,13 +34,22 @@ pub(crate) struct Relay {
     hold: Hold,
     /// In a backlog, the batch that was read while the last one was being sent.
     ahead: Vec<ReadyRow>,
+    /// How many rows to ask for: as many as take half of the bytes, if they are like the last ones.
+    limit: usize,
     /// When a busy relay next asks whether a waiting row is due.
     look_at: Instant,
 }
 
 impl Relay {
     pub fn new(intake: Arc<Intake>, publisher: Arc<Publisher>) -> Self {
-        Self { hold: Hold::new(intake.clone()), intake, publisher, ahead: Vec::new(), look_at: Instant::now() }
+        Self {
+            hold: Hold::new(intake.clone()),
+            intake,
+            publisher,
+            ahead: Vec::new(),
+            limit: FIRST_BATCH,
+            look_at: Instant::now(),
+        }
     }
 
     pub async fn run(mut self, closing: CancellationToken) {
@@ -106,12 +117,18 @@ impl Relay {
             return Ok(Some(self.look_at.duration_since(Instant::now()).min(DELETE_INTERVAL)));
         }
 
-        let is_full = rows.len() == BATCH || rows.iter().map(|row| row.content.len()).sum::<usize>() > BATCH_BYTES / 2;
+        let bytes: usize = rows.iter().map(|row| row.content.len()).sum();
+        let is_full = rows.len() == self.limit || bytes > BATCH_BYTES / 2;
+        if is_full {
+            self.limit = (BATCH_BYTES / 2 * rows.len() / bytes.max(1)).clamp(1, LARGEST_BATCH);
+        }
         let taken: Option<Vec<_>> =
             is_full.then(|| self.hold.confirmed().iter().copied().chain(rows.iter().map(|row| row.number)).collect());
         let read_ahead = async { self.read_ahead(&taken?).await.ok() };
+        // The window makes it pause. Tokio's budget would cut the bursts short, and each costs the broker a sync.
+        let send = unconstrained(batch::send(rows, &self.publisher, &self.intake.policy));
         let (settlement, ahead) = select! {
-            both = async { join!(batch::send(rows, &self.publisher, &self.intake.policy), read_ahead) } => both,
+            both = async { join!(send, read_ahead) } => both,
             never = self.hold.keep() => match never {},
         };
         // After a setback, what was read ahead does not know that a key is held.
@@ -141,8 +158,8 @@ impl Relay {
     async fn read(&self, is_due: bool, except: &[i64]) -> Result<Vec<ReadyRow>, Error> {
         let store = &self.intake.outbox.0;
         if is_due {
-            within_deadline(store.promote(BATCH)).await?;
+            within_deadline(store.promote(self.limit)).await?;
         }
-        within_deadline(store.ready(except, BATCH, BATCH_BYTES)).await
+        within_deadline(store.ready(except, self.limit, BATCH_BYTES)).await
     }
 }
