@@ -5,13 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::Consumer;
 use super::copies::{self, Epitaph};
 use super::turn::Turn;
+use super::{Admission, Consumer};
 use crate::Message;
 use crate::backoff::Backoff;
 use crate::dedup::Mark;
@@ -83,7 +82,7 @@ impl Job {
         Self { from, message, redelivered, attempts, looks: 0, ticket }
     }
 
-    pub fn begin(mut self, place: OwnedSemaphorePermit, now: Instant) -> Next {
+    pub fn begin(mut self, admission: Admission, now: Instant) -> Next {
         let (key, is_anonymous) = match self.from.consumer.identify(&mut self.message) {
             Ok(identified) => identified,
             Err(reason) => return Next::aside(self.park(reason)),
@@ -96,7 +95,7 @@ impl Job {
         } else if copies::is_forgotten(&self.message) && self.message.header(headers::ALLOW_REPEAT).is_none() {
             Next::aside(self.refuse_replay())
         } else {
-            Turn::begin(self, key, place, now)
+            Turn::begin(self, key, admission, now)
         }
     }
 
@@ -134,8 +133,8 @@ impl Job {
             sleep(pause).await;
             self.from.consumer.admit().await
         };
-        let place = self.from.ending.run_until_cancelled(again).await?;
-        Some(Turn::begin(self, key, place, Instant::now()))
+        let admission = self.from.ending.run_until_cancelled(again).await?;
+        Some(Turn::begin(self, key, admission, Instant::now()))
     }
 
     async fn retry_later(self, delay: Duration) -> Option<Next> {
@@ -149,8 +148,6 @@ impl Job {
         self.send(copy, Some(queue)).await
     }
 
-    /// The copy is made even if the channel has closed: the store has wiped the count, and a message that outlasts
-    /// its channel every time would otherwise never be parked.
     async fn park(self, reason: String) -> Option<Next> {
         let (consumer, attempts) = (self.from.consumer.clone(), self.attempts);
         tracing::error!(queue = consumer.name, id = self.message.id(), attempts, reason, "a message is parked");

@@ -25,6 +25,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore, watch};
 use tokio::time::Instant;
 
@@ -118,6 +119,13 @@ pub(crate) struct Consumer {
     metrics: ConsumerMetrics,
 }
 
+/// Leave to claim a message.
+struct Admission {
+    place: OwnedSemaphorePermit,
+    /// Under a rate limit, held until the claim is answered.
+    paced: Option<OwnedSemaphorePermit>,
+}
+
 type Solitude = (OwnedMutexGuard<()>, OwnedSemaphorePermit, OwnedSemaphorePermit);
 
 async fn take(permits: &Arc<Semaphore>, count: usize) -> OwnedSemaphorePermit {
@@ -194,17 +202,17 @@ impl Consumer {
     }
 
     /// Waits for a free place, a closed breaker or a turn to probe, and the rate limit.
-    async fn admit(&self) -> OwnedSemaphorePermit {
+    async fn admit(&self) -> Admission {
         let place = take(&self.places, 1).await;
         self.breaker.pass().await;
-        if let Some(rate) = &self.rate {
-            rate.wait(&self.ledger.pipeline).await;
-        }
-        place
+        let paced = OptionFuture::from(self.rate.as_ref().map(|rate| rate.wait(&self.ledger.pipeline))).await;
+        Admission { place, paced }
     }
 
-    fn admit_now(&self) -> Option<OwnedSemaphorePermit> {
-        (self.rate.is_none() && self.breaker.is_closed()).then(|| self.places.clone().try_acquire_owned().ok())?
+    fn admit_now(&self) -> Option<Admission> {
+        let is_free = self.rate.is_none() && self.breaker.is_closed();
+        let place = is_free.then(|| self.places.clone().try_acquire_owned().ok())??;
+        Some(Admission { place, paced: None })
     }
 
     /// Waits for the turn among the bus's subscriptions to run a suspect, and for every place and slot.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::dedup::{Action, Pipeline, Step};
@@ -23,6 +23,8 @@ pub(super) struct Rate {
     /// No subscription has an empty name, so this is no message's key.
     key: Arc<str>,
     pace: Mutex<Pace>,
+    /// Claims that pile up at a stalled store would all start at once, so only a slice's worth may be under way.
+    claims: Arc<Semaphore>,
 }
 
 struct Pace {
@@ -33,10 +35,12 @@ struct Pace {
 impl Rate {
     pub fn new(subscription: &str, limit: RateLimit) -> Self {
         let pace = Mutex::new(Pace { next: Instant::now(), left_in_slice: 0 });
-        Self { limit, key: format!("ackord::rate:{subscription}").into(), pace }
+        let claims = Arc::new(Semaphore::new(limit.per_second.div_ceil(SLICES_PER_SECOND) as usize));
+        Self { limit, key: format!("ackord::rate:{subscription}").into(), pace, claims }
     }
 
-    pub async fn wait(&self, pipeline: &Pipeline) {
+    pub async fn wait(&self, pipeline: &Pipeline) -> OwnedSemaphorePermit {
+        let claim = super::take(&self.claims, 1).await;
         let spacing = Duration::from_secs(1) / self.limit.per_second;
         let mut pace = self.pace.lock().await;
         if self.limit.shared {
@@ -52,6 +56,7 @@ impl Rate {
             sleep_until(pace.next).await;
         }
         pace.next = pace.next.max(now - CATCH_UP) + spacing;
+        claim
     }
 
     /// Replicas take turns at one key, whose life is a slice of time. Its holder may make that slice's starts.

@@ -11,15 +11,14 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::select;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Consumer;
 use super::acks::Acks;
 use super::job::{Job, Source, Ticket};
 use super::lanes::Lanes;
 use super::prefetch::Prefetch;
 use super::stages::Stages;
+use super::{Admission, Consumer};
 use crate::Error;
 use crate::link::{Channel, LinkEvent, cancelled};
 use crate::topology::Declaration;
@@ -41,7 +40,7 @@ struct Session<'a> {
     acks: Acks,
     lanes: Lanes<Job>,
     waiting: VecDeque<Job>,
-    admission: Option<BoxFuture<'a, OwnedSemaphorePermit>>,
+    admission: Option<BoxFuture<'a, Admission>>,
     stages: Stages,
     held_bytes: usize,
     /// A job has left its delivery unacked, or the prefetch has changed. Either takes a new channel.
@@ -211,16 +210,16 @@ impl Session<'_> {
     fn admit(&mut self, context: &mut Context<'_>) -> bool {
         let (consumer, now, before) = (self.consumer, Instant::now(), self.waiting.len());
         while !self.waiting.is_empty() {
-            let place = match self.admission.is_none().then(|| consumer.admit_now()).flatten() {
-                Some(place) => place,
+            let admitted = match self.admission.is_none().then(|| consumer.admit_now()).flatten() {
+                Some(admitted) => admitted,
                 None => {
                     let admission = self.admission.get_or_insert_with(|| consumer.admit().boxed());
-                    let Poll::Ready(place) = admission.poll_unpin(context) else { break };
+                    let Poll::Ready(admitted) = admission.poll_unpin(context) else { break };
                     self.admission = None;
-                    place
+                    admitted
                 }
             };
-            self.stages.advance(self.waiting.pop_front().expect("one is waiting").begin(place, now), now);
+            self.stages.advance(self.waiting.pop_front().expect("one is waiting").begin(admitted, now), now);
         }
         self.waiting.len() < before
     }

@@ -33,15 +33,18 @@ pub(super) struct Stages {
     pub ended: Vec<Option<Ticket>>,
 }
 
+#[allow(clippy::vec_box, reason = "a turn stays in one box through all its stages")]
+type Turns = Vec<Box<Turn>>;
+
 #[derive(Default)]
 struct Group {
-    turns: Vec<Box<Turn>>,
+    turns: Turns,
     steps: Vec<Step>,
 }
 
 /// A group that is back from the store.
 struct Trip {
-    turns: Vec<Box<Turn>>,
+    turns: Turns,
     found: Vec<Found>,
     then: fn(Box<Turn>, Found) -> Next,
 }
@@ -137,10 +140,12 @@ impl Stages {
         }
     }
 
-    /// Sends each group that has at least this many. A mark is never given up on.
+    /// Sends each group that has at least this many. A mark is never given up on, and a claim only at shutdown: one
+    /// that was sent may have been made, and must be undone when the store is back.
     fn send_groups(&mut self, least: usize) {
+        let stopping = &self.source.consumer.runtime.stopping;
         let groups: [(_, _, fn(_, _) -> _); 2] =
-            [(&mut self.marks, None, Turn::marked), (&mut self.claims, Some(&self.source.ending), Turn::claimed)];
+            [(&mut self.marks, None, Turn::marked), (&mut self.claims, Some(stopping), Turn::claimed)];
         for (group, give_up, then) in groups {
             if group.turns.len() >= least {
                 let Group { turns, steps } = std::mem::take(group);

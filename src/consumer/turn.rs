@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::delivery::Remedy;
 use super::job::{Job, Next, Outcome, WAIT_ROUND};
-use super::{Failure, Handled, Solitude, take};
+use super::{Admission, Failure, Handled, Solitude, take};
 use crate::dedup::{Claim, Found, History, Lease, Mark, Released, Rival, Vacancy, digest};
 
 pub(super) struct Turn {
@@ -18,22 +18,33 @@ pub(super) struct Turn {
     /// What to write, once the handler has succeeded.
     pub mark: Mark,
     place: Option<OwnedSemaphorePermit>,
+    paced: Option<OwnedSemaphorePermit>,
     /// Held until the outcome is in the store, so a crash repeats at most `concurrency` messages.
     slot: Option<OwnedSemaphorePermit>,
     alone: Option<Solitude>,
 }
 
 impl Turn {
-    pub fn begin(job: Job, key: Arc<str>, place: OwnedSemaphorePermit, now: Instant) -> Next {
+    pub fn begin(job: Job, key: Arc<str>, admission: Admission, now: Instant) -> Next {
+        let Admission { place, paced } = admission;
         let lease = job.from.consumer.ledger.propose(key, job.attempts, now);
-        Next::Claim(Box::new(Self { job, lease, mark: Mark::default(), place: Some(place), slot: None, alone: None }))
+        Next::Claim(Box::new(Self {
+            job,
+            lease,
+            mark: Mark::default(),
+            place: Some(place),
+            paced,
+            slot: None,
+            alone: None,
+        }))
     }
 
     fn end(self, outcome: Outcome) -> Next {
         self.job.follow_up(self.lease.key, outcome)
     }
 
-    pub fn claimed(self: Box<Self>, found: Found) -> Next {
+    pub fn claimed(mut self: Box<Self>, found: Found) -> Next {
+        self.paced = None;
         match self.lease.claimed(found) {
             Claim::Won => Next::Run(self),
             Claim::Done(mark) => self.duplicate(mark),
@@ -62,19 +73,20 @@ impl Turn {
 
     /// A crash counts against every handler that was running. So a message runs alone after its second, and before
     /// its last attempt, and is parked only for a crash that can have had no other cause.
-    async fn take_over(mut self: Box<Self>, vacancy: Vacancy) -> Option<Next> {
+    async fn take_over(mut self: Box<Self>, mut vacancy: Vacancy) -> Option<Next> {
         let from = self.job.from.clone();
         let History { attempts, crashes } = vacancy.history;
         let limit = from.consumer.settings.retry.len() as u32 + 1;
         let is_guilty = crashes >= 2 && attempts >= limit;
-        if !is_guilty && (crashes >= 2 || (crashes == 1 && attempts + 1 >= limit)) {
+        let guilt = is_guilty.then(|| format!("the process died or froze {crashes} times while handling it"));
+        let verdict = vacancy.verdict.take().or(guilt);
+        if verdict.is_none() && (crashes >= 2 || (crashes == 1 && attempts + 1 >= limit)) {
             self.place = None;
             self.alone = Some(from.ending.run_until_cancelled(from.consumer.run_alone()).await?);
         }
-        if !self.lease.take_over(vacancy, &from.ending).await? {
+        if !self.lease.take_over(vacancy, &from.consumer.runtime.stopping).await? {
             Some(self.end(Outcome::Busy))
-        } else if is_guilty {
-            let reason = format!("the process died or froze {crashes} times while handling it");
+        } else if let Some(reason) = verdict {
             self.release(Outcome::Park { attempts, reason }).await
         } else {
             Some(Next::Run(self))
@@ -165,16 +177,18 @@ impl Turn {
     /// Records a retry, or wipes the count for a message that is parked. If the lease has passed to another
     /// attempt, that one decides, and this delivery is just a copy again.
     async fn release(self: Box<Self>, outcome: Outcome) -> Option<Next> {
-        let from = &self.job.from;
-        let (history, delay) = match outcome {
-            Outcome::Retry { attempts, delay } => {
+        let (from, lease) = (&self.job.from, &self.lease);
+        let is_closed = from.closed.load(Ordering::Relaxed);
+        let released = match &outcome {
+            &Outcome::Retry { attempts, delay } => {
                 // Where no retry queue keeps the time, the store does.
-                let in_store = from.consumer.is_ordered || from.closed.load(Ordering::Relaxed);
-                (History { attempts, ..self.lease.history }, if in_store { delay } else { Duration::ZERO })
+                let delay = if from.consumer.is_ordered || is_closed { delay } else { Duration::ZERO };
+                lease.release(History { attempts, ..lease.history }, delay).await?
             }
-            _ => (History::default(), Duration::ZERO),
+            // The broker has the original back, and with its count wiped that would run again.
+            Outcome::Park { attempts, reason } if is_closed => return lease.condemn(*attempts, reason).await.and(None),
+            _ => lease.release(History::default(), Duration::ZERO).await?,
         };
-        let released = self.lease.release(history, delay).await?;
         if released != Released::Yes {
             self.lost_lease();
         }

@@ -47,6 +47,7 @@ pub(crate) enum Rival {
 pub(crate) struct Vacancy {
     /// Includes the earlier attempt.
     pub history: History,
+    pub verdict: Option<String>,
     value: Bytes,
     retention: Duration,
 }
@@ -122,7 +123,7 @@ impl Lease {
                     attempts: start.history.attempts.max(self.history.attempts).saturating_add(crashed),
                     crashes: start.history.crashes.saturating_add(crashed),
                 };
-                Rival::Gone(Vacancy { history, value, retention: start.retention })
+                Rival::Gone(Vacancy { history, verdict: start.verdict, value, retention: start.retention })
             }
             Record::Started(_) => Rival::Busy,
         })
@@ -130,7 +131,7 @@ impl Lease {
 
     /// False if another copy was quicker.
     pub async fn take_over(&mut self, vacancy: Vacancy, give_up: &CancellationToken) -> Option<bool> {
-        let Vacancy { history, value: expected, retention: at_most } = vacancy;
+        let Vacancy { history, value: expected, retention: at_most, .. } = vacancy;
         (self.value, self.history) = (self.ledger.owned(history), history);
         (self.is_takeover, self.since) = (true, Instant::now());
         let swap = Action::Swap { expected, at_most, value: self.value.clone(), keep: self.full_life() };
@@ -172,7 +173,16 @@ impl Lease {
 
     /// Ends an attempt that did not succeed. No copy can take over before `delay` has passed.
     pub async fn release(&self, history: History, delay: Duration) -> Option<Released> {
-        let released = record::started(&mut BytesMut::new(), None, history, self.ledger.retention);
+        self.leave(record::released(history, self.ledger.retention, None), delay).await
+    }
+
+    /// Ends an attempt with the word that the next copy is to be parked.
+    pub async fn condemn(&self, attempts: u32, reason: &str) -> Option<Released> {
+        let history = History { attempts, ..self.history };
+        self.leave(record::released(history, self.ledger.retention, Some(reason)), Duration::ZERO).await
+    }
+
+    async fn leave(&self, released: Bytes, delay: Duration) -> Option<Released> {
         Some(match self.swap(released.clone(), self.ledger.retention + delay).await? {
             Some(found) if found.value == self.value || found.value == released => Released::Yes,
             Some(_) => Released::Superseded,

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! key       ackord:<subscription, with % and : escaped>:<id>
-//! started   0:<owner, or nothing once released>:<attempts>:<crashes>:<retention in ms>
+//! started   0:<owner, or nothing once released>:<attempts>:<crashes>:<retention in ms>[:<reason to park>]
 //! done      1                or      1:<digest of the body, or nothing>:<reply, or nothing>
 //! ```
 
@@ -47,6 +47,8 @@ pub(super) struct Start {
     /// The key is free to take over once it has only this long to live. It is in the value so that
     /// replicas with different settings agree.
     pub retention: Duration,
+    /// Why the next copy is to be parked and not run.
+    pub verdict: Option<String>,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -70,12 +72,13 @@ impl Record {
                 reply: fields.next().flatten().map(|reply| value.slice_ref(reply)),
             });
         }
-        let mut fields = str::from_utf8(value).unwrap_or_default().split(':').skip(1);
+        let mut fields = str::from_utf8(value).unwrap_or_default().splitn(6, ':').skip(1);
         let owned = fields.next() != Some("");
         let [attempts, crashes, retention] =
             [(); 3].map(|()| fields.next().and_then(|field| field.parse().ok()).unwrap_or(0u64));
         let history = History { attempts: attempts as u32, crashes: crashes as u32 };
-        Self::Started(Start { owned, history, retention: Duration::from_millis(retention) })
+        let verdict = fields.next().map(Into::into);
+        Self::Started(Start { owned, history, retention: Duration::from_millis(retention), verdict })
     }
 }
 
@@ -97,6 +100,11 @@ pub(super) fn started(
         write([":", digits.format(number)]);
     }
     buffer.split().freeze()
+}
+
+pub(super) fn released(history: History, retention: Duration, verdict: Option<&str>) -> Bytes {
+    let value = started(&mut BytesMut::new(), None, history, retention);
+    verdict.map_or(value.clone(), |reason| [&value[..], b":", reason.as_bytes()].concat().into())
 }
 
 impl Mark {
@@ -128,6 +136,10 @@ mod tests {
         assert_eq!(started(&mut BytesMut::new(), Some(("ab-", 9)), history, Duration::from_secs(2)), "0:ab-9:3:1:2000");
         let Record::Started(start) = Record::read(&"0::3:1:2000".into()) else { panic!("not started") };
         assert_eq!((start.owned, start.history, start.retention), (false, history, Duration::from_secs(2)));
+
+        let condemned = released(history, Duration::from_secs(2), Some("a: b"));
+        assert_eq!(condemned, "0::3:1:2000:a: b");
+        assert!(matches!(Record::read(&condemned), Record::Started(start) if start.verdict.as_deref() == Some("a: b")));
 
         let mark = Mark { body_digest: None, reply: Some(r#"{"a":1}"#.into()) };
         assert_eq!(mark.value(), r#"1::{"a":1}"#);

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ackord::testing::{Fault, Sandbox};
-use ackord::{Bus, Bytes, Delivery, Message, Subscription};
+use ackord::dedup::{Action, Dedup, DedupStore, Entry, Step};
+use ackord::testing::{Fault, MemoryDedup, Sandbox};
+use ackord::{Bus, Bytes, Delivery, Error, Message, Subscription};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
@@ -156,4 +157,93 @@ async fn a_burst_reaches_the_handlers_at_the_rate_alone_or_shared() {
         assert!(starts.windows(1051).all(|window| window[1050] - window[0] >= Duration::from_secs(1)), "over the rate");
         assert!(starts[4999] - starts[0] < ms(5300), "under the rate: {:?}", starts[4999] - starts[0]);
     }
+}
+
+/// Applies one step at a time. Each first meets the trouble that a test has chosen for it: a delay, or a lost answer.
+struct Troubled<F>(MemoryDedup, F);
+
+#[async_trait::async_trait]
+impl<F: Fn(&Action) -> (Duration, bool) + Send + Sync + 'static> DedupStore for Troubled<F> {
+    async fn apply(&self, subscription: &str, steps: &[Step]) -> Result<Vec<Option<Entry>>, Error> {
+        let (delay, is_lost) = self.1(&steps[0].action);
+        sleep(delay).await;
+        let found = self.0.apply(subscription, steps).await;
+        if is_lost { Err(Error::Config("no answer".into())) } else { found }
+    }
+
+    fn batch_size(&self) -> usize {
+        1
+    }
+}
+
+fn troubled(trouble: impl Fn(&Action) -> (Duration, bool) + Send + Sync + 'static) -> Arc<impl DedupStore> {
+    Arc::new(Troubled(MemoryDedup::default(), trouble))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_wakes_from_a_stall_starts_no_burst() {
+    let (sandbox, runs, started) = (Sandbox::new(), Runs::default(), Instant::now());
+    let stall = started + ms(2000)..started + ms(10_000);
+    let store =
+        troubled(move |_| (if stall.contains(&Instant::now()) { stall.end - Instant::now() } else { ms(0) }, false));
+    let bus = sandbox.bus().dedup(store).await.unwrap();
+    bus.subscribe("q").rate(5).handle(runs.succeeding()).await.unwrap();
+    send(&bus, 0..60).await;
+    sleep(ms(25_000)).await;
+
+    let starts: Vec<_> = runs.all().iter().map(|run| run.at).collect();
+    assert_eq!(starts.len(), 60);
+    assert!(starts.windows(8).all(|window| window[7] - window[0] >= ms(1000)), "over the rate");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_while_the_store_is_silent_spends_no_attempt() {
+    let (sandbox, runs, started) = (Sandbox::new(), Runs::default(), Instant::now());
+    let bus = sandbox.bus().dedup(troubled(move |_| (ms(0), started.elapsed() < ms(8000)))).await.unwrap();
+    let subscriber = bus.subscribe("q").handle(runs.succeeding()).await.unwrap();
+    send(&bus, 0..3).await;
+    sleep(ms(500)).await;
+    subscriber.pause();
+    sleep(ms(15_000)).await;
+    subscriber.resume();
+    sleep(ms(60_000)).await;
+    assert_eq!(runs.attempts(), [(1, false); 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_last_attempt_that_outlasts_its_channel_is_parked_once() {
+    for subscription in [Subscription::new("q"), Subscription::new("q").ordered()] {
+        let (sandbox, runs) = (Sandbox::new(), Runs::default());
+        let (bus, noted) = (sandbox.bus().await.unwrap(), runs.clone());
+        let handler = async move |order: Delivery<Bytes>| {
+            noted.note(&order);
+            sleep(ms(2500)).await;
+            Err("declined: no funds".into())
+        };
+        bus.subscribe(subscription).hold_limit(ms(1000)).retry([ms(100)]).handle(handler).await.unwrap();
+        send(&bus, ["a"]).await;
+        sleep(ms(60_000)).await;
+
+        assert_eq!(runs.attempts(), [(1, false), (2, true)]);
+        let mut letters = bus.dead_letters("q").await.unwrap();
+        let letter = letters.next().await.unwrap().unwrap();
+        assert_eq!((letter.error(), letter.attempts()), (Some("declined: no funds"), 2));
+        assert!(letters.next().await.unwrap().is_none());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_handler_starts_only_when_the_mark_before_it_is_written() {
+    let (sandbox, runs, started) = (Sandbox::new(), Runs::default(), Instant::now());
+    let store = troubled(|action| (ms(if matches!(action, Action::Put { .. }) { 3000 } else { 0 }), false));
+    let bus = sandbox.bus().dedup(store.clone()).await.unwrap();
+    bus.subscribe("q").concurrency(1).handle(runs.succeeding()).await.unwrap();
+    send(&bus, 0..5).await;
+    sleep(ms(7000)).await;
+    let dedup = Dedup::open(store).await.unwrap();
+    assert!(dedup.trace("q", "3").await.unwrap().is_some(), "the next message is claimed already");
+
+    bus.close().await.unwrap();
+    assert_eq!(runs.all().iter().map(|run| (run.at - started).as_secs()).collect::<Vec<_>>(), [0, 3, 6]);
+    assert_eq!(dedup.trace("q", "3").await.unwrap(), None, "a message that never started leaves no key");
 }
