@@ -116,14 +116,19 @@ impl Turn {
         self.lease.undo().await.and(None)
     }
 
+    /// For a handler that has failed during shutdown, which spends no attempt.
+    async fn hand_back(self: Box<Self>) -> Option<Next> {
+        self.lease.release(self.lease.history, Duration::ZERO).await.and(None)
+    }
+
     pub fn ran(mut self: Box<Self>, answer: Result<Handled, Failure>, took: Duration) -> Next {
         let consumer = &self.job.from.consumer;
         consumer.metrics.handler_seconds.record(took);
         let Handled { reply, marked } = match answer {
             Ok(handled) => handled,
-            Err(failure) => return Next::aside(self.failed(failure)),
+            Err(failure) => return self.failed(failure),
         };
-        // Before the mark is written, as a failure is noted before its release.
+        // The breaker must hear successes and failures in the order of the handlers' ends, so neither waits for the store.
         consumer.breaker.succeeded();
         self.mark = consumer.mark(&self.job.message, reply);
         self.place = None;
@@ -143,15 +148,15 @@ impl Turn {
         self.end(Outcome::Done(mark))
     }
 
-    async fn failed(self: Box<Self>, Failure { reason, remedy }: Failure) -> Option<Next> {
+    fn failed(self: Box<Self>, Failure { reason, remedy }: Failure) -> Next {
         let consumer = &self.job.from.consumer;
         let (schedule, history) = (&consumer.settings.retry, self.lease.history);
         if remedy == Remedy::Abandon {
-            return None;
+            return Next::aside(async { None });
         } else if remedy == Remedy::Park {
-            return self.release(Outcome::Park { attempts: history.attempts + 1, reason }).await;
+            return Next::aside(self.release(Outcome::Park { attempts: history.attempts + 1, reason }));
         } else if consumer.runtime.stopping.is_cancelled() {
-            return self.lease.release(history, Duration::ZERO).await.and(None);
+            return Next::aside(self.hand_back());
         }
         tracing::warn!(
             queue = consumer.name,
@@ -171,7 +176,7 @@ impl Turn {
             }
             (Some(&delay), _) => Outcome::Retry { attempts, delay },
         };
-        self.release(outcome).await
+        Next::aside(self.release(outcome))
     }
 
     /// Records a retry, or wipes the count for a message that is parked. If the lease has passed to another

@@ -159,6 +159,17 @@ async fn a_burst_reaches_the_handlers_at_the_rate_alone_or_shared() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn failures_among_many_successes_leave_the_breaker_closed() {
+    let (sandbox, runs) = (Sandbox::new(), Runs::default());
+    let bus = sandbox.bus().require(Subscription::new("q")).await.unwrap();
+    send(&bus, 0..3000).await;
+    let handler = runs.deciding(|order| if order.id().ends_with('0') { Err("declined".into()) } else { Ok(()) });
+    bus.subscribe("q").concurrency(512).handle(handler).await.unwrap();
+    sleep(ms(900)).await;
+    assert_eq!(runs.len(), 3000);
+}
+
 /// Applies one step at a time. Each first meets the trouble that a test has chosen for it: a delay, or a lost answer.
 struct Troubled<F>(MemoryDedup, F);
 
