@@ -1,4 +1,4 @@
-//! One delivery's turn at the store and the handler: what follows from its claim, from its handler's answer and from its mark.
+//! One delivery's turn: what follows from its claim, from its handler's answer and from its mark.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -128,7 +128,7 @@ impl Turn {
             Ok(handled) => handled,
             Err(failure) => return self.failed(failure),
         };
-        // The breaker must hear successes and failures in the order of the handlers' ends, so neither waits for the store.
+        // The breaker must hear successes and failures in their order, so neither waits for the store.
         consumer.breaker.succeeded();
         self.mark = consumer.mark(&self.job.message, reply);
         self.place = None;
