@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use crate::backoff::Backoff;
 use crate::bus::Runtime;
-use crate::link::{Ack, LinkEvent};
+use crate::link::{Ack, Channel, Link, LinkEvent, first_to_answer};
 use crate::publisher::Origin;
 use crate::topology::{Declaration, OnConflict, declare_all};
 use crate::{Error, Message, PublishError, PublishErrorKind};
@@ -104,11 +104,17 @@ async fn listen(runtime: Arc<Runtime>) {
     }
 }
 
-async fn take_replies(runtime: &Runtime) -> Result<std::convert::Infallible, Error> {
+async fn open_reply_queue(link: &dyn Link) -> Result<(Box<dyn Channel>, String), Error> {
     let name = format!("ackord.reply.{}", Uuid::now_v7());
     let queue = [Declaration::PrivateQueue { name: name.clone() }];
-    let mut channel = declare_all(&*runtime.publisher.link, "replies", &queue, OnConflict::Fail).await?;
+    let mut channel = declare_all(link, "replies", &queue, OnConflict::Fail).await?;
     channel.consume(&name, PREFETCH, None).await?;
+    Ok((channel, name))
+}
+
+async fn take_replies(runtime: &Runtime) -> Result<std::convert::Infallible, Error> {
+    let link = &*runtime.publisher.link;
+    let (mut channel, name) = first_to_answer(link, || open_reply_queue(link)).await?;
     runtime.replies.queue.send_replace(Some(name));
     let mut events = Vec::new();
     loop {

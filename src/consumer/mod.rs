@@ -41,7 +41,7 @@ use crate::backoff::Backoff;
 use crate::bus::Runtime;
 use crate::dedup::{Ledger, Mark, digest};
 use crate::error::describe;
-use crate::link::Channel;
+use crate::link::{Channel, first_to_answer};
 use crate::telemetry::ConsumerMetrics;
 use crate::topology::{Declaration, OnConflict, declare_all};
 use crate::{Error, Message};
@@ -152,7 +152,7 @@ impl Consumer {
         // Deliveries that nothing can be done with would only count against the queue's limits.
         _ = self.paused.subscribe().wait_for(|paused| !paused).await;
         self.ledger.pipeline.wait_for_store().await;
-        let channel = self.open(queue, prefetch).await?;
+        let channel = first_to_answer(&*self.runtime.publisher.link, || self.open(queue, prefetch)).await?;
         self.metrics.reconnects.increment(backoff.is_some().into());
         Ok(channel)
     }

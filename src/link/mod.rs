@@ -3,6 +3,7 @@
 
 mod address;
 mod confirms;
+mod detour;
 #[cfg(feature = "broker")]
 pub(crate) mod embedded;
 #[cfg(feature = "broker")]
@@ -13,6 +14,7 @@ use async_trait::async_trait;
 
 #[cfg(feature = "diagnosis")]
 pub(crate) use address::Address;
+pub(crate) use detour::{HEAD_START, first_to_answer, on_other_nodes};
 #[cfg(feature = "broker")]
 pub(crate) use hosted::HostedLink;
 pub(crate) use remote::RemoteLink;
@@ -28,6 +30,11 @@ pub(crate) trait Link: Send + Sync {
     /// Opens a channel on a connection of its own, so that a blocked publisher never holds up acks,
     /// and one subscription's trouble never reaches another.
     async fn open(&self, purpose: &str) -> Result<Box<dyn Channel>, Error>;
+
+    /// Has the next `open` start with another node, if there is one.
+    fn turn_to_next(&self) -> bool {
+        false
+    }
 
     /// Ends every channel without warning.
     async fn interrupt(&self) -> Result<(), Error>;

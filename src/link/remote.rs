@@ -74,6 +74,12 @@ impl Link for RemoteLink {
         Err(failure.expect("there is at least one address"))
     }
 
+    fn turn_to_next(&self) -> bool {
+        let count = self.addresses.len();
+        self.preferred.store((self.preferred.load(Ordering::Relaxed) + 1) % count, Ordering::Relaxed);
+        count > 1
+    }
+
     async fn interrupt(&self) -> Result<(), Error> {
         self.interruptions.notify_waiters();
         Ok(())

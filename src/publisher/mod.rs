@@ -1,5 +1,6 @@
 //! From `publish` to a confirm, or to the outbox.
 
+mod probe;
 mod receipt;
 mod sender;
 mod window;
@@ -14,7 +15,7 @@ pub use receipt::{Accepted, PublishError, PublishErrorKind, Receipt};
 pub(crate) use receipt::{Refusal, Safe, Verdict};
 pub(crate) use sender::Sender;
 
-use crate::link::Link;
+use crate::link::{Channel, Link};
 use crate::telemetry::PublisherMetrics;
 use crate::topology::{Declaration, OnConflict, declare_all};
 use crate::{Error, Message};
@@ -159,6 +160,13 @@ impl Publisher {
                 known.push(declaration.clone());
             }
         }
+    }
+
+    /// A channel to publish on, with all that is known declared.
+    async fn open(&self, on_conflict: OnConflict) -> Result<Box<dyn Channel>, Error> {
+        let mut channel = declare_all(&*self.link, "publisher", &self.known_topology(), on_conflict).await?;
+        channel.enable_confirms().await?;
+        Ok(channel)
     }
 
     fn known_topology(&self) -> Vec<Declaration> {

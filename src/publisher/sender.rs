@@ -7,17 +7,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use tokio::select;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use super::probe::overtake;
 use super::window::{InFlight, Window};
 use super::{Hook, Origin, Outgoing, PublishErrorKind, Publisher, Refusal, Safe};
 use crate::backoff::Backoff;
 use crate::error::describe;
-use crate::link::{Channel, LinkEvent, NOT_FOUND};
+use crate::link::{Channel, HEAD_START, LinkEvent, NOT_FOUND, first_to_answer};
 use crate::topology::{OnConflict, declare_all};
 use crate::{Error, Message};
 
@@ -66,7 +68,7 @@ impl Sender {
 
     /// The first connection. A wrong login or topology is an error; with an outbox, a broker that is down is not.
     pub async fn start(mut self, stop: CancellationToken) -> Result<impl Future<Output = ()> + use<>, Error> {
-        let channel = match open(&self.publisher, OnConflict::Fail).await {
+        let channel = match self.publisher.open(OnConflict::Fail).await {
             Ok(channel) => Some(channel),
             Err(error @ Error::Unreachable { .. }) if self.publisher.to_outbox.is_some() => {
                 self.begin_outage(describe(&error));
@@ -89,7 +91,7 @@ impl Sender {
             on_conflict = OnConflict::LogAndGoOn;
             let mut window = Window::new();
             select! {
-                error = self.pump(&mut *channel, &mut window) => self.recover(&error, window.abandon()),
+                error = self.pump(&mut channel, &mut window) => self.recover(&error, window.abandon()),
                 () = stop.cancelled() => return channel.close().await,
             }
         }
@@ -101,7 +103,8 @@ impl Sender {
         // After a refusal the connection is sound, and others are waiting.
         let mut delay = if self.outage.is_some() { backoff.delay() } else { Duration::ZERO };
         loop {
-            let mut opening = pin!(sleep(delay).then(|()| open(&publisher, on_conflict)));
+            let open = |()| first_to_answer(&*publisher.link, || publisher.open(on_conflict));
+            let mut opening = pin!(sleep(delay).then(open));
             let opened = loop {
                 self.turn_away_unsent();
                 let patience_ends = self.outage.as_ref().map(|outage| outage.patience_ends);
@@ -125,14 +128,17 @@ impl Sender {
     }
 
     /// Runs until the channel is of no more use.
-    async fn pump(&mut self, channel: &mut dyn Channel, window: &mut Window<Outgoing>) -> Error {
+    async fn pump(&mut self, channel: &mut Box<dyn Channel>, window: &mut Window<Outgoing>) -> Error {
         let confirm_timeout = self.publisher.settings.confirm_timeout;
         let (mut events, mut arrived) = (Vec::new(), Vec::new());
-        let mut clock = interval(confirm_timeout / 10);
+        let mut clock = interval((confirm_timeout / 10).min(HEAD_START / 4));
         clock.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        // It runs for as long as the message that it copies is the oldest.
+        let (mut probe, mut probed) = (None, 0);
         loop {
             self.turn_away_unsent();
-            self.send_unsent(channel, window);
+            self.send_unsent(&mut **channel, window);
+            probe.take_if(|_| window.passed() != probed || self.outage.is_some());
             self.publisher.metrics.in_flight.set(window.len() as f64);
             select! {
                 biased;
@@ -140,8 +146,14 @@ impl Sender {
                     Ok(()) => self.take_events(&mut events, window),
                     Err(error) => return error,
                 },
+                Some(other) = OptionFuture::from(probe.as_mut()) => {
+                    tracing::warn!(address = channel.address(), "a publish got no answer, and another node took it");
+                    (*channel, probe) = (other, None);
+                    self.start_over(window);
+                }
                 _ = clock.tick(), if window.len() + self.unsent.len() > 0 => {
-                    if window.oldest().is_some_and(|sent_at| sent_at.elapsed() >= confirm_timeout) {
+                    let Some(InFlight { item, sent_at, .. }) = window.oldest() else { continue };
+                    if sent_at.elapsed() >= confirm_timeout {
                         let reason = format!("no confirm in {confirm_timeout:?}");
                         // A blocked connection is still good, and a new one would only be blocked too.
                         let Some(blocked) = &self.outage else {
@@ -149,11 +161,25 @@ impl Sender {
                         };
                         let refusal = Refusal::new(PublishErrorKind::Unknown, format!("{reason}: {}", blocked.reason));
                         window.abandon().into_iter().for_each(|outgoing| self.fail(outgoing, refusal.clone()));
+                    } else if sent_at.elapsed() >= HEAD_START && probe.is_none() {
+                        probe = Some(Box::pin(overtake(self.publisher.clone(), item.message.clone())));
+                        probed = window.passed();
                     }
                 }
                 _ = self.incoming.recv_many(&mut arrived, BATCH) => self.unsent.extend(arrived.drain(..)),
             }
         }
+    }
+
+    /// Moves to the channel on which a copy of the oldest message was confirmed. The others are sent again.
+    fn start_over(&mut self, window: &mut Window<Outgoing>) {
+        let mut in_flight = VecDeque::from(std::mem::replace(window, Window::new()).abandon());
+        let now = Instant::now();
+        window.push(in_flight.pop_front().expect("the oldest is in flight"), now);
+        window.answer(1, false, |entry| self.answered(entry, false, now));
+        in_flight.append(&mut self.unsent);
+        self.unsent = in_flight;
+        self.publisher.metrics.reconnects.increment(1);
     }
 
     fn send_unsent(&mut self, channel: &mut dyn Channel, window: &mut Window<Outgoing>) {
@@ -307,12 +333,6 @@ impl Sender {
             _ => outgoing.finish(Err(refusal), &self.publisher.metrics),
         }
     }
-}
-
-async fn open(publisher: &Publisher, on_conflict: OnConflict) -> Result<Box<dyn Channel>, Error> {
-    let mut channel = declare_all(&*publisher.link, "publisher", &publisher.known_topology(), on_conflict).await?;
-    channel.enable_confirms().await?;
-    Ok(channel)
 }
 
 fn call(hook: &Option<Hook>, outgoing: &Outgoing) {

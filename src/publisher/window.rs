@@ -29,8 +29,12 @@ impl<T: AsRef<Message>> Window<T> {
         self.unanswered
     }
 
-    pub fn oldest(&self) -> Option<Instant> {
-        self.entries.front()?.as_ref().map(|entry| entry.sent_at)
+    pub fn oldest(&self) -> Option<&InFlight<T>> {
+        self.entries.front()?.as_ref()
+    }
+
+    pub fn passed(&self) -> u64 {
+        self.passed
     }
 
     pub fn push(&mut self, item: T, sent_at: Instant) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ackord::broker::{Broker, Tls};
 use ackord::dedup::{DedupStore, Entry, Step};
-use ackord::{Bus, Error, Message, PublishErrorKind, Subscription};
+use ackord::{Bus, BusBuilder, Error, Message, PublishErrorKind, Subscription};
 use ackord_test_servers::{Proxy, RabbitMq, Redis, free_port};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -21,6 +21,8 @@ on_each_broker!(
     with_an_outbox_a_service_starts_while_the_broker_is_down,
     nothing_is_sent_until_what_it_requires_has_been_declared,
     the_next_url_takes_over,
+    publishes_that_a_node_leaves_unanswered_go_through_another,
+    a_reconnect_that_a_node_leaves_unanswered_goes_to_another,
     a_wrong_login_is_a_clear_error_without_the_password,
 );
 
@@ -147,6 +149,38 @@ async fn the_next_url_takes_over(world: World) {
     first.cut();
     eventually("a publish goes through the other", async || bus.publish(world.message("b")).await.is_ok()).await;
     await_depth(&bus, &world.queue, 2).await;
+}
+
+/// Only silence itself can make this bus leave a node: it has no heartbeats, and no deadline within the test.
+fn patient_bus(nodes: &[Proxy]) -> BusBuilder {
+    let urls: Vec<_> = nodes.iter().map(|node| format!("{}?heartbeat=3600", url(node.port()))).collect();
+    let hour = ms(3_600_000);
+    Bus::connect(urls.join(",")).dedup(Redis::shared().url()).connect_timeout(hour).confirm_timeout(hour)
+}
+
+async fn publishes_that_a_node_leaves_unanswered_go_through_another(world: World) {
+    let (nodes, runs) = ([(); 2].map(|()| Proxy::to(world.port())), Runs::default());
+    let bus = patient_bus(&nodes).require(Subscription::new(&world.queue)).await.unwrap();
+    nodes[0].stall(true);
+    let sending = tokio::time::timeout(ms(90_000), world.send(&bus, 0..100));
+    sending.await.expect("they are confirmed");
+
+    let reader = world.bus().await;
+    reader.subscribe(&world.queue).concurrency(1).retry([]).handle(runs.succeeding()).await.unwrap();
+    runs.reach(100).await;
+    assert_eq!(runs.ids(), (0..100).map(|id| id.to_string()).collect::<Vec<_>>());
+}
+
+async fn a_reconnect_that_a_node_leaves_unanswered_goes_to_another(world: World) {
+    let (nodes, runs) = ([(); 2].map(|()| Proxy::to(world.port())), Runs::default());
+    let bus = patient_bus(&nodes).await.unwrap();
+    bus.subscribe(&world.queue).retry([]).handle(runs.succeeding()).await.unwrap();
+    nodes[0].stall(true);
+    nodes.iter().for_each(Proxy::cut);
+    eventually("it has noticed", async || !bus.is_ready()).await;
+    eventually("it is ready", async || bus.is_ready()).await;
+    world.send(&bus, ["a"]).await;
+    runs.reach(1).await;
 }
 
 async fn a_wrong_login_is_a_clear_error_without_the_password(world: World) {
