@@ -86,9 +86,20 @@ impl Link for RemoteLink {
     }
 }
 
+/// Closes the connection when it is dropped. lapin does not if a `basic_consume` was given up, and the consumer that
+/// the broker then starts would keep its messages for ever.
+struct Closing(Connection);
+
+impl Drop for Closing {
+    fn drop(&mut self) {
+        // The first poll starts it.
+        _ = self.0.close(200, "given up".into()).now_or_never();
+    }
+}
+
 struct RemoteChannel {
     address: String,
-    connection: Connection,
+    connection: Closing,
     channel: lapin::Channel,
     notices: BoxStream<'static, lapin::Event>,
     /// Each gives whatever it has ready, and `None` when the broker cancels it.
@@ -103,7 +114,7 @@ impl RemoteChannel {
         let runtime = lapin::runtime::default_runtime()?;
         let connection =
             Connection::connect_uri_with_config(address.uri.clone(), properties, address.tls.clone(), runtime).await;
-        let connection = connection.map_err(|error| match error.kind() {
+        let connection = connection.map(Closing).map_err(|error| match error.kind() {
             ErrorKind::ParsingError(_) => {
                 std::io::Error::other("its answer is not AMQP; check the port, and write amqps:// if it speaks TLS")
                     .into()
@@ -112,8 +123,8 @@ impl RemoteChannel {
         })?;
         let cut = |()| lapin::Event::Error(std::io::Error::other("it was cut on purpose").into());
         let interrupted = interruptions.notified_owned().map(cut).into_stream();
-        let notices = futures_util::stream::select(connection.events_listener(), interrupted).boxed();
-        let channel = connection.create_channel().await?;
+        let notices = futures_util::stream::select(connection.0.events_listener(), interrupted).boxed();
+        let channel = connection.0.create_channel().await?;
         Ok(Self {
             address: address.label.clone(),
             notices,
@@ -156,7 +167,7 @@ impl RemoteChannel {
     /// Keeps the broker's own reason over the errors that merely follow from it.
     fn fail(&mut self, error: lapin::Error) {
         // lapin refuses sends on a channel that the broker has closed before it passes on why.
-        if matches!(error.kind(), ErrorKind::InvalidChannelState(..)) && self.connection.status().connected() {
+        if matches!(error.kind(), ErrorKind::InvalidChannelState(..)) && self.connection.0.status().connected() {
             return;
         }
         if self.failure.as_ref().is_none_or(|known| known.refusal_code().is_none() && error.is_amqp_soft_error()) {
@@ -244,7 +255,7 @@ impl Channel for RemoteChannel {
         let Self { channel, connection, consumers: _alive_until_closed, .. } = *self;
         let close = async {
             _ = channel.close(200, "done".into()).await;
-            _ = connection.close(200, "done".into()).await;
+            _ = connection.0.close(200, "done".into()).await;
         };
         _ = timeout(CLOSE_TIMEOUT, close).await;
     }

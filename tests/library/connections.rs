@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use ackord::broker::{Broker, Tls};
 use ackord::dedup::{DedupStore, Entry, Step};
-use ackord::{Bus, BusBuilder, Error, Message, PublishErrorKind, Subscription};
+use ackord::{Bus, Error, Message, PublishErrorKind, Subscription};
 use ackord_test_servers::{Proxy, RabbitMq, Redis, free_port};
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
 
 use crate::certificates::Certificates;
 use crate::command::http;
@@ -22,7 +23,7 @@ on_each_broker!(
     nothing_is_sent_until_what_it_requires_has_been_declared,
     the_next_url_takes_over,
     publishes_that_a_node_leaves_unanswered_go_through_another,
-    a_reconnect_that_a_node_leaves_unanswered_goes_to_another,
+    a_consumer_that_a_node_leaves_unanswered_goes_to_another_and_leaves_nothing_behind,
     a_wrong_login_is_a_clear_error_without_the_password,
 );
 
@@ -43,32 +44,41 @@ async fn consumers_come_back_after_ten_outages_and_are_not_ready_meanwhile(world
     runs.assert_each_once(0..1000);
 }
 
-/// A proxy that hides from the broker that its clients can be told of a cancelled consumer.
-async fn without_cancel_notices(broker: u16) -> u16 {
+/// A proxy that lets `meddle` change or delay each read from a client.
+async fn meddling_proxy<F>(broker: u16, meddle: impl Fn(Vec<u8>) -> F + Clone + Send + 'static) -> u16
+where
+    F: Future<Output = Vec<u8>> + Send,
+{
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let port = listener.local_addr().unwrap().port();
-    let carry = move |client: TcpStream| async move {
-        let (mut from_broker, mut to_broker) = TcpStream::connect(("127.0.0.1", broker)).await?.into_split();
-        let ((mut from_client, mut to_client), mut buffer) = (client.into_split(), vec![0; 8192]);
-        tokio::spawn(async move { tokio::io::copy(&mut from_broker, &mut to_client).await });
-        while let length @ 1.. = from_client.read(&mut buffer).await? {
-            if let Some(at) = buffer[..length].windows(13).position(|bytes| bytes == b"cancel_notify") {
-                buffer[at] = b'x';
-            }
-            to_broker.write_all(&buffer[..length]).await?;
-        }
-        std::io::Result::Ok(())
-    };
     tokio::spawn(async move {
         while let Ok((client, _)) = listener.accept().await {
-            tokio::spawn(carry(client));
+            let meddle = meddle.clone();
+            tokio::spawn(async move {
+                let (mut from_broker, mut to_broker) = TcpStream::connect(("127.0.0.1", broker)).await?.into_split();
+                let ((mut from_client, mut to_client), mut buffer) = (client.into_split(), vec![0; 8192]);
+                tokio::spawn(async move { tokio::io::copy(&mut from_broker, &mut to_client).await });
+                while let length @ 1.. = from_client.read(&mut buffer).await? {
+                    let meddled = meddle(buffer[..length].into());
+                    to_broker.write_all(&meddled.await).await?;
+                }
+                std::io::Result::Ok(())
+            });
         }
     });
     port
 }
 
+/// Hides from the broker that a client can be told of a cancelled consumer.
+async fn without_cancel_notices(mut bytes: Vec<u8>) -> Vec<u8> {
+    if let Some(at) = bytes.windows(13).position(|bytes| bytes == b"cancel_notify") {
+        bytes[at] = b'x';
+    }
+    bytes
+}
+
 async fn a_consumer_that_the_broker_drops_in_silence_comes_back(world: World) {
-    let (port, runs) = (without_cancel_notices(world.port()).await, Runs::default());
+    let (port, runs) = (meddling_proxy(world.port(), without_cancel_notices).await, Runs::default());
     let bus = Bus::connect(url(port)).dedup(Redis::shared().url()).await.unwrap();
     bus.subscribe(&world.queue).retry([]).handle(runs.succeeding()).await.unwrap();
     world.bus().await.delete_queue(&world.queue).await.unwrap();
@@ -151,19 +161,12 @@ async fn the_next_url_takes_over(world: World) {
     await_depth(&bus, &world.queue, 2).await;
 }
 
-/// Only silence itself can make this bus leave a node: it has no heartbeats, and no deadline within the test.
-fn patient_bus(nodes: &[Proxy]) -> BusBuilder {
-    let urls: Vec<_> = nodes.iter().map(|node| format!("{}?heartbeat=3600", url(node.port()))).collect();
-    let hour = ms(3_600_000);
-    Bus::connect(urls.join(",")).dedup(Redis::shared().url()).connect_timeout(hour).confirm_timeout(hour)
-}
-
 async fn publishes_that_a_node_leaves_unanswered_go_through_another(world: World) {
-    let (nodes, runs) = ([(); 2].map(|()| Proxy::to(world.port())), Runs::default());
-    let bus = patient_bus(&nodes).require(Subscription::new(&world.queue)).await.unwrap();
-    nodes[0].stall(true);
-    let sending = tokio::time::timeout(ms(90_000), world.send(&bus, 0..100));
-    sending.await.expect("they are confirmed");
+    let (silent, runs) = (Proxy::to(world.port()), Runs::default());
+    let bus = Bus::connect(format!("{}?heartbeat=3600,{}", url(silent.port()), world.url()));
+    let bus = bus.confirm_timeout(ms(60_000)).require(Subscription::new(&world.queue)).await.unwrap();
+    silent.stall(true);
+    world.send(&bus, 0..100).await;
 
     let reader = world.bus().await;
     reader.subscribe(&world.queue).concurrency(1).retry([]).handle(runs.succeeding()).await.unwrap();
@@ -171,16 +174,30 @@ async fn publishes_that_a_node_leaves_unanswered_go_through_another(world: World
     assert_eq!(runs.ids(), (0..100).map(|id| id.to_string()).collect::<Vec<_>>());
 }
 
-async fn a_reconnect_that_a_node_leaves_unanswered_goes_to_another(world: World) {
-    let (nodes, runs) = ([(); 2].map(|()| Proxy::to(world.port())), Runs::default());
-    let bus = patient_bus(&nodes).await.unwrap();
+async fn a_consumer_that_a_node_leaves_unanswered_goes_to_another_and_leaves_nothing_behind(world: World) {
+    const BASIC_CONSUME: [u8; 4] = [0, 60, 0, 20];
+    let (passes, runs) = (Arc::new(Semaphore::new(1)), Runs::default());
+    let gate = passes.clone();
+    let delay_consumes = move |bytes: Vec<u8>| {
+        let gate = gate.clone();
+        async move {
+            if bytes.get(7..11) == Some(&BASIC_CONSUME) {
+                gate.acquire().await.unwrap().forget();
+            }
+            bytes
+        }
+    };
+    let silent = meddling_proxy(world.port(), delay_consumes).await;
+    let bus = Bus::connect(format!("{},{}", url(silent), world.url())).dedup(Redis::shared().url()).await.unwrap();
     bus.subscribe(&world.queue).retry([]).handle(runs.succeeding()).await.unwrap();
-    nodes[0].stall(true);
-    nodes.iter().for_each(Proxy::cut);
-    eventually("it has noticed", async || !bus.is_ready()).await;
-    eventually("it is ready", async || bus.is_ready()).await;
-    world.send(&bus, ["a"]).await;
-    runs.reach(1).await;
+    bus.delete_queue(&world.queue).await.unwrap();
+    world.await_metric("ackord_consumer_reconnects_total", 1).await;
+
+    passes.add_permits(100);
+    eventually("the late call has gone on", async || passes.available_permits() < 100).await;
+    world.send(&bus, 0..100).await;
+    runs.reach(100).await;
+    runs.assert_each_once(0..100);
 }
 
 async fn a_wrong_login_is_a_clear_error_without_the_password(world: World) {
