@@ -94,7 +94,7 @@ macro_rules! source {
 }
 
 source!(DedupSource, DedupStore, dedup_at, crate::dedup::sql::SqlDedup::new);
-source!(OutboxSource, OutboxStore, outbox_at, |database| Arc::new(crate::outbox::sql::SqlOutbox(database)));
+source!(OutboxSource, OutboxStore, outbox_at, |database| Arc::new(crate::outbox::sql::SqlOutbox::new(database)));
 
 async fn dedup_at(url: String, access: Access) -> Result<Arc<dyn DedupStore>, Error> {
     #[cfg(feature = "redis")]

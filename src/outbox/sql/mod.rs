@@ -2,6 +2,8 @@
 //!
 //! A row that goes straight through is written once and deleted once, and is in no index by ID or key.
 
+mod reader;
+
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,15 +12,17 @@ use super::{Backlog, NewRow, OutboxStore, Outlook, ROWS_PER_KEY, ReadyRow, RowSt
 use crate::Error;
 use crate::sql::dialect::Param::{self, Bytes, Number, Text};
 use crate::sql::{Database, Sql, Work, duration, list, millis};
+use reader::{READY, Reader};
 
 const COLUMNS: &str = "INSERT INTO ackord_outbox (state, due, since, attempts, id, ordering_key, error, content)";
-/// To be followed by a comparison.
-const READY: &str = "FROM ackord_outbox AS ready WHERE state = 0 AND due = 0 AND number";
 const LONG_RUN: usize = 256;
 const STATES: [RowState; 5] =
     [RowState::Ready, RowState::Scheduled, RowState::Retrying, RowState::Parked, RowState::Behind];
 
-pub(crate) struct SqlOutbox<D: Sql>(pub Database<D>);
+pub(crate) struct SqlOutbox<D: Sql> {
+    database: Database<D>,
+    reader: Reader,
+}
 
 fn params(row: &NewRow) -> [Param<'_>; 7] {
     [
@@ -101,69 +105,18 @@ async fn advance<D: Sql>(work: &mut Work<D>, keys: &[String]) -> sqlx::Result<()
     work.execute(sql, &[(*list(keys)).into()]).await.map(drop)
 }
 
-/// The lowest ready row that is not among the sorted `except`. Those come in runs, so it looks once behind each.
-async fn first_ready<D: Sql>(work: &mut Work<D>, except: &[i64]) -> sqlx::Result<Option<i64>> {
-    let ends = runs(except).map(|run| run[run.len() - 1]);
-    let ends: Vec<_> = [i64::MIN].into_iter().chain(ends).collect();
-    let sql = format!(
-        "SELECT (SELECT number {READY} > CAST(value AS BIGINT) ORDER BY due, number LIMIT 1) FROM {}",
-        D::VALUES
-    );
-    let rows = work.fetch(sql, &[(*list(&ends)).into()]).await?;
-    let nexts: Vec<_> = rows.iter().map(|row| D::number(row, 0)).collect::<Result<_, _>>()?;
-    Ok(nexts.into_iter().flatten().filter(|number| except.binary_search(number).is_err()).min())
-}
-
-async fn read_ready<D: Sql>(
-    work: &mut Work<D>,
-    except: &[i64],
-    limit: usize,
-    limit_bytes: usize,
-) -> sqlx::Result<Vec<ReadyRow>> {
-    let Some(first) = first_ready(work, except).await? else { return Ok(Vec::new()) };
-    let except = list(&except[except.partition_point(|number| *number < first)..]);
-    let any_held = "(SELECT state FROM ackord_outbox WHERE state >= 2 ORDER BY state, due LIMIT 1)";
-    let sql = format!(
-        "SELECT number, CAST(length(content) AS BIGINT), CASE WHEN length(content) <= $4 THEN content END, attempts, \
-         CASE WHEN ordering_key IS NOT NULL AND {any_held} IS NOT NULL \
-         THEN (SELECT number FROM ackord_outbox WHERE ordering_key = ready.ordering_key AND state >= 2 \
-         ORDER BY number LIMIT 1) END \
-         {READY} >= $2 AND number NOT IN ({}) ORDER BY due, number LIMIT $3",
-        listed_numbers::<D>()
-    );
-    let params = |limit: usize, longest| [(*except).into(), Number(first), Number(limit as i64), Number(longest)];
-
-    // The first reading leaves out any content over its share of the bytes, and tells how many rows fit.
-    let share = (limit_bytes / limit.max(1)) as i64;
-    let mut rows = work.fetch(&sql, &params(limit, share)).await?;
-    let sizes: Vec<_> = rows.iter().map(|row| D::count(row, 1)).collect::<Result<_, _>>()?;
-    if sizes.iter().any(|size| *size > share) {
-        let mut bytes = 0;
-        let fitting = sizes.into_iter().take_while(|size| {
-            bytes += *size as usize;
-            bytes <= limit_bytes
-        });
-        rows = work.fetch(&sql, &params(fitting.count().max(1), i64::MAX)).await?;
-    }
-    let read = |row: D::Row| {
-        Ok(ReadyRow {
-            number: D::count(&row, 0)?,
-            content: D::bytes(&row, 2)?,
-            attempts: D::count(&row, 3)? as u32,
-            first_held: D::number(&row, 4)?,
-        })
-    };
-    rows.into_iter().map(read).collect()
-}
-
 async fn run<T>(work: impl Future<Output = sqlx::Result<T>>) -> Result<T, Error> {
     work.await.map_err(|error| Error::store("outbox", error))
 }
 
 impl<D: Sql> SqlOutbox<D> {
+    pub fn new(database: Database<D>) -> Self {
+        Self { database, reader: Reader::default() }
+    }
+
     async fn change(&self, sql: String, params: &[Param<'_>]) -> Result<u64, Error> {
         run(async {
-            let mut work = self.0.write().await?;
+            let mut work = self.database.write().await?;
             let changed = work.execute(sql, params).await?;
             work.commit().await.map(|()| changed)
         })
@@ -177,7 +130,7 @@ impl<D: Sql> SqlOutbox<D> {
         read: fn(&D::Row) -> sqlx::Result<T>,
     ) -> Result<Vec<T>, Error> {
         run(async {
-            let mut work = self.0.read().await?;
+            let mut work = self.database.read().await?;
             let rows = work.fetch(sql, params).await?;
             work.commit().await?;
             rows.iter().map(read).collect()
@@ -190,7 +143,7 @@ impl<D: Sql> SqlOutbox<D> {
 impl<D: Sql> OutboxStore for SqlOutbox<D> {
     async fn insert(&self, rows: &[NewRow]) -> Result<(), Error> {
         run(async {
-            let mut work = self.0.write().await?;
+            let mut work = self.database.write().await?;
             let rows: Vec<_> = rows.iter().map(params).collect();
             work.insert(|columns, rows| format!("{COLUMNS} SELECT {} FROM {rows}", values::<D>(columns)), &rows)
                 .await?;
@@ -202,12 +155,14 @@ impl<D: Sql> OutboxStore for SqlOutbox<D> {
     async fn outlook(&self) -> Result<Outlook, Error> {
         let first =
             |state: u8| format!("(SELECT due FROM ackord_outbox WHERE state = {state} ORDER BY due, number LIMIT 1)");
-        let sql = format!("SELECT {}, {} - {now}, {} - {now}", first(0), first(1), first(2), now = D::NOW);
+        let hinted = format!("(SELECT due {READY} >= $1 ORDER BY due, number LIMIT 1)");
+        let (ready, scheduled, retrying, now) = (first(0), first(1), first(2), D::NOW);
+        let sql = format!("SELECT coalesce({hinted}, {ready}), {scheduled} - {now}, {retrying} - {now}");
         let read = |row: &D::Row| {
             let next_due = [D::number(row, 1)?, D::number(row, 2)?].into_iter().flatten().min().map(duration);
             Ok(Outlook { ready: D::number(row, 0)?.is_some(), next_due })
         };
-        Ok(self.query(sql, &[], read).await?[0])
+        Ok(self.query(sql, &[Number(self.reader.hint())], read).await?[0])
     }
 
     async fn hold(&self, relay: &str, time: Duration) -> Result<bool, Error> {
@@ -228,6 +183,7 @@ impl<D: Sql> OutboxStore for SqlOutbox<D> {
             let sql = format!("UPDATE ackord_outbox SET state = 0, due = 0 WHERE number {}", D::among(&due));
             self.change(sql, &[Number(limit as i64)]).await?;
         }
+        self.reader.rewind();
         Ok(())
     }
 
@@ -235,8 +191,8 @@ impl<D: Sql> OutboxStore for SqlOutbox<D> {
         let mut except = except.to_vec();
         except.sort_unstable();
         run(async {
-            let mut work = self.0.read().await?;
-            let rows = read_ready(&mut work, &except, limit, limit_bytes).await?;
+            let mut work = self.database.read().await?;
+            let rows = self.reader.read(&mut work, &except, limit, limit_bytes).await?;
             work.commit().await.map(|()| rows)
         })
         .await
@@ -246,7 +202,7 @@ impl<D: Sql> OutboxStore for SqlOutbox<D> {
         let Settlement { sent, setbacks, behind, keys } = settlement;
         let now = D::NOW;
         run(async {
-            let mut work = self.0.write().await?;
+            let mut work = self.database.write().await?;
             let extend = format!("UPDATE ackord_relay SET held_until = {now} + $2 WHERE relay = $1");
             if work.execute(extend, &[relay.into(), Number(millis(time))]).await? == 0 {
                 return Ok(false);
@@ -312,7 +268,7 @@ impl<D: Sql> OutboxStore for SqlOutbox<D> {
 
     async fn discard(&self, numbers: &[i64]) -> Result<u64, Error> {
         run(async {
-            let mut work = self.0.write().await?;
+            let mut work = self.database.write().await?;
             work.execute("UPDATE ackord_relay SET relay = relay", &[]).await?;
             let sql = format!("DELETE FROM ackord_outbox WHERE {} RETURNING ordering_key", numbered::<D>());
             let rows = work.fetch(sql, &[(*list(numbers)).into()]).await?;
@@ -342,6 +298,6 @@ impl<D: Sql> OutboxStore for SqlOutbox<D> {
     }
 
     fn identity(&self) -> Option<&str> {
-        Some(&self.0.identity)
+        Some(&self.database.identity)
     }
 }
