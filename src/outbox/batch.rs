@@ -12,6 +12,9 @@ use crate::error::abridge;
 use crate::publisher::{Origin, Publisher};
 use crate::{Accepted, Message, PublishError, Receipt};
 
+/// After this many rows the sender and the sockets get a turn, so that the broker and the store work meanwhile.
+const BURST: usize = 256;
+
 #[derive(Clone, Copy)]
 struct Item {
     number: i64,
@@ -41,9 +44,10 @@ struct Batch<'a> {
 
 /// Each row is decoded just before it is sent, and dropped once it is confirmed, so that few are in memory at once.
 pub(super) async fn send(rows: Vec<ReadyRow>, publisher: &Publisher, policy: &RetryPolicy) -> Settlement {
-    let (chain_of, chains, in_flight, settlement) = Default::default();
+    let (chains, in_flight, settlement) = Default::default();
+    let chain_of = HashMap::with_capacity(rows.len());
     let mut batch = Batch { publisher, policy, chain_of, chains, in_flight, settlement };
-    for ReadyRow { number, content, attempts, first_held } in rows {
+    for (ReadyRow { number, content, attempts, first_held }, count) in rows.into_iter().zip(1..) {
         let Some(message) = content::decode(content) else {
             let error = "the row is damaged".into();
             batch.settlement.setbacks.push(Setback { number, attempts, error, wait: None });
@@ -53,6 +57,9 @@ pub(super) async fn send(rows: Vec<ReadyRow>, publisher: &Publisher, policy: &Re
         batch.take(Item { number, attempts, chain: None }, message, first_held).await;
         while let Some(answer) = batch.in_flight.front_mut().and_then(|(_, receipt)| receipt.now_or_never()) {
             batch.answered(answer).await;
+        }
+        if count % BURST == 0 {
+            tokio::task::yield_now().await;
         }
     }
     while let Some((_, receipt)) = batch.in_flight.front_mut() {

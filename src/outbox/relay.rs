@@ -125,7 +125,7 @@ impl Relay {
         let taken: Option<Vec<_>> =
             is_full.then(|| self.hold.confirmed().iter().copied().chain(rows.iter().map(|row| row.number)).collect());
         let read_ahead = async { self.read_ahead(&taken?).await.ok() };
-        // The window makes it pause. Tokio's budget would cut the bursts short, and each costs the broker a sync.
+        // It pauses by itself. Tokio's budget would cut the bursts short, and each costs the broker a sync.
         let send = unconstrained(batch::send(rows, &self.publisher, &self.intake.policy));
         let (settlement, ahead) = select! {
             both = async { join!(send, read_ahead) } => both,
@@ -144,8 +144,7 @@ impl Relay {
         Ok((outlook.ready, outlook.next_due.unwrap_or(Duration::MAX)))
     }
 
-    /// Also gives the time for the next look. In a backlog they are rare, since PostgreSQL then walks past every row
-    /// deleted since its last vacuum.
+    /// Also gives the time for the next look. In a backlog they are rare.
     async fn read_ahead(&self, except: &[i64]) -> Result<(Vec<ReadyRow>, Instant), Error> {
         let (mut is_due, mut look_at) = (false, self.look_at);
         if Instant::now() >= look_at {

@@ -150,7 +150,8 @@ pub trait OutboxStore: Send + Sync + 'static {
     async fn promote(&self, limit: usize) -> Result<(), Error>;
 
     /// The ready rows with the lowest numbers but for `except`, in order, from one snapshot: at most `limit`, and at
-    /// most `limit_bytes` of content unless there is only one. A row that commits late must still be found.
+    /// most `limit_bytes` of content unless there is only one. A row that commits late must still be found:
+    /// within a second, and before any row that was added after that commit.
     async fn ready(&self, except: &[i64], limit: usize, limit_bytes: usize) -> Result<Vec<ReadyRow>, Error>;
 
     /// Applies the settlement and extends the hold by `time`, or does nothing and returns false if another

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::TryStreamExt;
+use futures_util::stream::BoxStream;
 use sqlx::{AssertSqlSafe, Row};
 
 /// Every value travels as a parameter; statements are built from constants alone.
@@ -59,14 +61,23 @@ pub trait Dialect: Driver {
 pub trait Driver: sqlx::Database {
     async fn script(connection: &mut Self::Connection, sql: String) -> sqlx::Result<()>;
     async fn execute(connection: &mut Self::Connection, sql: String, params: &[Param<'_>]) -> sqlx::Result<u64>;
+    fn rows<'a>(
+        connection: &'a mut Self::Connection,
+        sql: String,
+        params: &[Param<'_>],
+    ) -> BoxStream<'a, sqlx::Result<Self::Row>>;
+    fn number(row: &Self::Row, column: usize) -> sqlx::Result<Option<i64>>;
+    fn text(row: &Self::Row, column: usize) -> sqlx::Result<Option<String>>;
+    /// Empty for a null.
+    fn bytes(row: &Self::Row, column: usize) -> sqlx::Result<Vec<u8>>;
+
     async fn fetch(
         connection: &mut Self::Connection,
         sql: String,
         params: &[Param<'_>],
-    ) -> sqlx::Result<Vec<Self::Row>>;
-    fn number(row: &Self::Row, column: usize) -> sqlx::Result<Option<i64>>;
-    fn text(row: &Self::Row, column: usize) -> sqlx::Result<Option<String>>;
-    fn bytes(row: &Self::Row, column: usize) -> sqlx::Result<Vec<u8>>;
+    ) -> sqlx::Result<Vec<Self::Row>> {
+        Self::rows(connection, sql, params).try_collect().await
+    }
 
     /// A number that is never null, or is as good as zero when it is.
     fn count(row: &Self::Row, column: usize) -> sqlx::Result<i64> {
@@ -87,12 +98,12 @@ macro_rules! driver {
                 Ok(driver!(@query sql, params).execute(connection).await?.rows_affected())
             }
 
-            async fn fetch(
-                connection: &mut Self::Connection,
+            fn rows<'a>(
+                connection: &'a mut Self::Connection,
                 sql: String,
                 params: &[Param<'_>],
-            ) -> sqlx::Result<Vec<Self::Row>> {
-                driver!(@query sql, params).fetch_all(connection).await
+            ) -> BoxStream<'a, sqlx::Result<Self::Row>> {
+                driver!(@query sql, params).fetch(connection)
             }
 
             fn number(row: &Self::Row, column: usize) -> sqlx::Result<Option<i64>> {
@@ -104,7 +115,7 @@ macro_rules! driver {
             }
 
             fn bytes(row: &Self::Row, column: usize) -> sqlx::Result<Vec<u8>> {
-                row.try_get(column)
+                row.try_get(column).map(Option::unwrap_or_default)
             }
         }
     };

@@ -5,6 +5,7 @@ mod schema;
 
 use std::sync::Arc;
 
+use futures_util::{StreamExt, TryStreamExt};
 use sqlx::{Pool, Transaction};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
@@ -56,6 +57,16 @@ impl<D: Sql> Work<D> {
 
     pub async fn fetch(&mut self, sql: impl Into<String>, params: &[Param<'_>]) -> sqlx::Result<Vec<D::Row>> {
         D::fetch(&mut self.transaction, sql.into(), params).await
+    }
+
+    /// Reads each row as it arrives, while it is in the processor's cache.
+    pub async fn map<T>(
+        &mut self,
+        sql: impl Into<String>,
+        params: &[Param<'_>],
+        read: impl Fn(&D::Row) -> sqlx::Result<T>,
+    ) -> sqlx::Result<Vec<T>> {
+        D::rows(&mut self.transaction, sql.into(), params).map(|row| read(&row?)).try_collect().await
     }
 
     /// Inserts rows of `N` parameters. `statement` is given the names of their columns, and a table of them.

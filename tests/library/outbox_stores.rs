@@ -6,6 +6,7 @@ use std::time::Duration;
 use ackord::OutboxSource;
 use ackord::outbox::RowState::{self, Behind, Parked, Ready, Retrying, Scheduled};
 use ackord::outbox::{NewRow, OutboxStore, ROWS_PER_KEY, Setback, Settlement};
+use ackord::sqlx::PgPool;
 use ackord::testing::MemoryOutbox;
 use ackord_test_servers::Postgres;
 use futures_util::future::join_all;
@@ -32,6 +33,30 @@ async fn postgres() {
     keeps_the_contract(|| url.clone().into()).await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_row_that_commits_below_a_backlog_comes_before_those_added_after_it() {
+    let (world, pool) = (World::new(Link::Bundled), PgPool::connect(&Postgres::shared().new_database()).await.unwrap());
+    let bus = world.builder().outbox(pool.clone()).without_relay().await.unwrap();
+    let store = &**bus.outbox().unwrap().store();
+    let add = async || store.insert(&vec![row("", None, Ready, Duration::ZERO); 20]).await.unwrap();
+    let take = async || {
+        let sent: Vec<_> = store.ready(&[], 7, 1 << 20).await.unwrap().iter().map(|row| row.number).collect();
+        settle(store, Settlement { sent: sent.clone(), ..Default::default() }).await;
+        sent
+    };
+    let mut late = pool.begin().await.unwrap();
+    bus.publish_in(&mut late, world.message("late")).await.unwrap();
+    add().await;
+    let mut taken = take().await;
+    late.commit().await.unwrap();
+    add().await;
+    while store.outlook().await.unwrap().ready {
+        taken.extend(take().await);
+    }
+    let place = |number| taken.iter().position(|taken| *taken == number).unwrap();
+    assert!(taken.len() == 41 && place(1) < place(22), "{taken:?}");
+}
+
 async fn keeps_the_contract(source: impl Fn() -> OutboxSource) {
     let world = World::new(Link::Bundled);
     let replicas = join_all((0..6).map(|_| world.builder().outbox(source()).without_relay().into_future())).await;
@@ -41,6 +66,7 @@ async fn keeps_the_contract(source: impl Fn() -> OutboxSource) {
     one_relay_has_the_hold_and_only_it_settles(store).await;
     only_the_sent_rows_go_from_among_long_runs(store).await;
     a_held_key_is_reported_and_advances_a_page_at_a_time(store).await;
+    a_row_that_is_set_free_comes_before_the_rest_of_a_backlog(store).await;
     scheduled_rows_come_due_or_are_cancelled(store).await;
 }
 
@@ -159,6 +185,17 @@ async fn a_held_key_is_reported_and_advances_a_page_at_a_time(store: &dyn Outbox
     assert_eq!(states(store).await, [vec![Ready; ROWS_PER_KEY], vec![Behind, Behind, Ready, Ready]].concat());
     settle(store, Settlement { sent: all[..=ROWS_PER_KEY].into(), keys: vec![key.into()], ..Default::default() }).await;
     assert_eq!(states(store).await, [Ready; 4]);
+    clear(store).await;
+}
+
+async fn a_row_that_is_set_free_comes_before_the_rest_of_a_backlog(store: &dyn OutboxStore) {
+    store.insert(&(0..100).map(|id| row(id, Some("k"), Ready, Duration::ZERO)).collect::<Vec<_>>()).await.unwrap();
+    let parked = numbers(store).await[0];
+    let setbacks = vec![Setback { number: parked, attempts: 1, error: "bad".into(), wait: None }];
+    settle(store, Settlement { setbacks, ..Default::default() }).await;
+    assert_eq!(store.ready(&[], 5, 1 << 20).await.unwrap()[0].first_held, Some(parked));
+    store.retry(&[parked]).await.unwrap();
+    assert_eq!(store.ready(&[], 5, 1 << 20).await.unwrap()[0].number, parked);
     clear(store).await;
 }
 

@@ -131,9 +131,8 @@ impl<D: Sql> SqlOutbox<D> {
     ) -> Result<Vec<T>, Error> {
         run(async {
             let mut work = self.database.read().await?;
-            let rows = work.fetch(sql, params).await?;
-            work.commit().await?;
-            rows.iter().map(read).collect()
+            let rows = work.map(sql, params, read).await?;
+            work.commit().await.map(|()| rows)
         })
         .await
     }

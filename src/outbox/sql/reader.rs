@@ -87,8 +87,8 @@ async fn candidates<D: Sql>(work: &mut Work<D>, start: i64, except: &[i64]) -> s
         "SELECT (SELECT number {READY} >= CAST(value AS BIGINT) ORDER BY due, number LIMIT 1) FROM {}",
         D::VALUES
     );
-    let rows = work.fetch(sql, &[(*list(&starts)).into()]).await?;
-    let mut numbers: Vec<_> = rows.iter().filter_map(|row| D::number(row, 0).transpose()).collect::<Result<_, _>>()?;
+    let found = work.map(sql, &[(*list(&starts)).into()], |row| D::number(row, 0)).await?;
+    let mut numbers: Vec<_> = found.into_iter().flatten().collect();
     numbers.sort_unstable();
     Ok(numbers)
 }
@@ -113,25 +113,22 @@ async fn read_between<D: Sql>(
     let params =
         |limit: usize, longest| [(*except).into(), Number(first), Number(limit as i64), Number(longest), Number(last)];
 
+    let read = |row: &D::Row| {
+        let (number, attempts) = (D::count(row, 0)?, D::count(row, 3)? as u32);
+        let ready = ReadyRow { number, content: D::bytes(row, 2)?, attempts, first_held: D::number(row, 4)? };
+        Ok((D::count(row, 1)? as usize, ready))
+    };
+
     // The first reading leaves out any content over its share of the bytes, and tells how many rows fit.
-    let share = (limit_bytes / limit.max(1)) as i64;
-    let mut rows = work.fetch(&sql, &params(limit, share)).await?;
-    let sizes: Vec<_> = rows.iter().map(|row| D::count(row, 1)).collect::<Result<_, _>>()?;
-    if sizes.iter().any(|size| *size > share) {
+    let share = limit_bytes / limit.max(1);
+    let mut rows = work.map(&sql, &params(limit, share as i64), read).await?;
+    if rows.iter().any(|(size, _)| *size > share) {
         let mut bytes = 0;
-        let fitting = sizes.into_iter().take_while(|size| {
-            bytes += *size as usize;
+        let fitting = rows.into_iter().take_while(|(size, _)| {
+            bytes += size;
             bytes <= limit_bytes
         });
-        rows = work.fetch(&sql, &params(fitting.count().max(1), i64::MAX)).await?;
+        rows = work.map(&sql, &params(fitting.count().max(1), i64::MAX), read).await?;
     }
-    let read = |row: D::Row| {
-        Ok(ReadyRow {
-            number: D::count(&row, 0)?,
-            content: D::bytes(&row, 2)?,
-            attempts: D::count(&row, 3)? as u32,
-            first_held: D::number(&row, 4)?,
-        })
-    };
-    rows.into_iter().map(read).collect()
+    Ok(rows.into_iter().map(|(_, row)| row).collect())
 }
