@@ -18,6 +18,12 @@ pub(super) struct RateLimit {
     pub shared: bool,
 }
 
+impl RateLimit {
+    fn per_slice(self) -> u32 {
+        self.per_second.div_ceil(SLICES_PER_SECOND)
+    }
+}
+
 pub(super) struct Rate {
     limit: RateLimit,
     /// No subscription has an empty name, so this is no message's key.
@@ -35,7 +41,7 @@ struct Pace {
 impl Rate {
     pub fn new(subscription: &str, limit: RateLimit) -> Self {
         let pace = Mutex::new(Pace { next: Instant::now(), left_in_slice: 0 });
-        let claims = Arc::new(Semaphore::new(limit.per_second.div_ceil(SLICES_PER_SECOND) as usize));
+        let claims = Arc::new(Semaphore::new(limit.per_slice() as usize));
         Self { limit, key: format!("ackord::rate:{subscription}").into(), pace, claims }
     }
 
@@ -45,7 +51,7 @@ impl Rate {
         let mut pace = self.pace.lock().await;
         if self.limit.shared {
             if pace.left_in_slice == 0 {
-                let starts = self.limit.per_second.div_ceil(SLICES_PER_SECOND);
+                let starts = self.limit.per_slice();
                 self.win_slice(pipeline, spacing * starts).await;
                 pace.left_in_slice = starts;
             }
