@@ -27,7 +27,7 @@ where
     select! { biased; first = attempt() => first, later = later => Ok(later) }
 }
 
-/// Tries one node after another, until an attempt succeeds. With only one, it never does.
+/// Tries again and again, each time from the next node on, until an attempt succeeds. With one node it never tries.
 pub(crate) async fn on_other_nodes<T, F>(link: &dyn Link, attempt: impl Fn() -> F) -> T
 where
     F: Future<Output = Result<T, Error>>,

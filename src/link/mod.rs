@@ -8,6 +8,7 @@ mod detour;
 pub(crate) mod embedded;
 #[cfg(feature = "broker")]
 mod hosted;
+mod nodes;
 mod remote;
 
 use async_trait::async_trait;

@@ -2,7 +2,6 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -17,6 +16,7 @@ use tokio::time::timeout;
 
 use super::address::Address;
 use super::confirms::Confirms;
+use super::nodes::{Node, Nodes};
 use super::{Ack, Channel, Link, LinkEvent, QueueState, cancelled, consumer_arguments};
 use crate::message::Parts;
 use crate::topology::Declaration;
@@ -29,55 +29,41 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const DELIVERIES_PER_TURN: usize = 128;
 
 pub(crate) struct RemoteLink {
-    addresses: Vec<Address>,
-    /// The address that worked last.
-    preferred: AtomicUsize,
+    nodes: Nodes,
     connect_timeout: Duration,
     interruptions: Arc<Notify>,
 }
 
 impl RemoteLink {
     pub fn new(urls: &str, connect_timeout: Duration) -> Result<Self, Error> {
-        Ok(Self {
-            addresses: Address::parse_list(urls)?,
-            preferred: AtomicUsize::new(0),
-            connect_timeout,
-            interruptions: Arc::default(),
-        })
+        Ok(Self { nodes: Nodes::new(Address::parse_list(urls)?), connect_timeout, interruptions: Arc::default() })
     }
 }
 
 #[async_trait]
 impl Link for RemoteLink {
     async fn open(&self, purpose: &str) -> Result<Box<dyn Channel>, Error> {
-        let first = self.preferred.load(Ordering::Relaxed);
         let mut failure = None;
-        for index in (first..self.addresses.len()).chain(0..first) {
-            let address = &self.addresses[index];
-            match within(
-                self.connect_timeout,
-                &address.label,
-                RemoteChannel::open(address, purpose, self.interruptions.clone()),
-            )
-            .await
-            {
+        for (index, node) in self.nodes.in_order() {
+            let (address, opening) =
+                (&node.address.label, RemoteChannel::open(node, purpose, self.interruptions.clone()));
+            match within(self.connect_timeout, address, opening).await {
                 Ok(channel) => {
-                    self.preferred.store(index, Ordering::Relaxed);
+                    self.nodes.prefer(index);
                     return Ok(Box::new(channel));
                 }
-                Err(Error::Refused { reason, .. }) => {
-                    failure = Some(Error::Login { address: address.label.clone(), reason })
+                Err(Error::Refused { reason, .. }) => failure = Some(Error::Login { address: address.clone(), reason }),
+                Err(error) => {
+                    node.note_down();
+                    failure.get_or_insert(error);
                 }
-                Err(error) => _ = failure.get_or_insert(error),
             }
         }
         Err(failure.expect("there is at least one address"))
     }
 
     fn turn_to_next(&self) -> bool {
-        let count = self.addresses.len();
-        self.preferred.store((self.preferred.load(Ordering::Relaxed) + 1) % count, Ordering::Relaxed);
-        count > 1
+        self.nodes.prefer_next()
     }
 
     async fn interrupt(&self) -> Result<(), Error> {
@@ -98,7 +84,7 @@ impl Drop for Closing {
 }
 
 struct RemoteChannel {
-    address: String,
+    node: Arc<Node>,
     connection: Closing,
     channel: lapin::Channel,
     notices: BoxStream<'static, lapin::Event>,
@@ -109,7 +95,8 @@ struct RemoteChannel {
 }
 
 impl RemoteChannel {
-    async fn open(address: &Address, purpose: &str, interruptions: Arc<Notify>) -> lapin::Result<Self> {
+    async fn open(node: &Arc<Node>, purpose: &str, interruptions: Arc<Notify>) -> lapin::Result<Self> {
+        let address = &node.address;
         let properties = ConnectionProperties::default().with_connection_name(format!("ackord {purpose}").into());
         let runtime = lapin::runtime::default_runtime()?;
         let connection =
@@ -126,7 +113,7 @@ impl RemoteChannel {
         let notices = futures_util::stream::select(connection.0.events_listener(), interrupted).boxed();
         let channel = connection.0.create_channel().await?;
         Ok(Self {
-            address: address.label.clone(),
+            node: node.clone(),
             notices,
             confirms: Confirms::new(channel.clone()),
             channel,
@@ -170,8 +157,11 @@ impl RemoteChannel {
         if matches!(error.kind(), ErrorKind::InvalidChannelState(..)) && self.connection.0.status().connected() {
             return;
         }
+        if !self.connection.0.status().connected() {
+            self.node.note_down();
+        }
         if self.failure.as_ref().is_none_or(|known| known.refusal_code().is_none() && error.is_amqp_soft_error()) {
-            self.failure = Some(translate(&self.address, error));
+            self.failure = Some(translate(self.address(), error));
         }
     }
 }
@@ -179,7 +169,7 @@ impl RemoteChannel {
 #[async_trait]
 impl Channel for RemoteChannel {
     fn address(&self) -> &str {
-        &self.address
+        &self.node.address.label
     }
 
     async fn declare(&mut self, declaration: &Declaration) -> Result<QueueState, Error> {
@@ -211,15 +201,15 @@ impl Channel for RemoteChannel {
             let queue = channel.queue_declare(name, options, arguments).await?;
             Ok(QueueState { messages: queue.message_count(), consumers: queue.consumer_count() })
         };
-        within(CALL_TIMEOUT, &self.address, call).await
+        within(CALL_TIMEOUT, self.address(), call).await
     }
 
     async fn delete_queue(&mut self, name: &str) -> Result<(), Error> {
-        within(CALL_TIMEOUT, &self.address, self.channel.queue_delete(name.into(), Default::default())).await.map(drop)
+        within(CALL_TIMEOUT, self.address(), self.channel.queue_delete(name.into(), Default::default())).await.map(drop)
     }
 
     async fn enable_confirms(&mut self) -> Result<(), Error> {
-        within(CALL_TIMEOUT, &self.address, self.channel.confirm_select(Default::default())).await
+        within(CALL_TIMEOUT, self.address(), self.channel.confirm_select(Default::default())).await
     }
 
     async fn consume(&mut self, queue: &str, prefetch: u16, priority: Option<i32>) -> Result<(), Error> {
@@ -229,7 +219,7 @@ impl Channel for RemoteChannel {
             channel.basic_qos(prefetch, Default::default()).await?;
             channel.basic_consume(queue.into(), tag, Default::default(), consumer_arguments(priority)).await
         };
-        let consumer = within(CALL_TIMEOUT, &self.address, call).await?;
+        let consumer = within(CALL_TIMEOUT, self.address(), call).await?;
         let deliveries = consumer.map_ok(delivered).ready_chunks(DELIVERIES_PER_TURN);
         // A cancel by the broker ends the stream with no error, so the end is made an item.
         self.consumers.push(deliveries.map(Some).chain(futures_util::stream::iter([None])).boxed());
