@@ -13,31 +13,30 @@ use super::Link;
 use crate::Error;
 
 /// How long a try has to itself before another node is asked.
-pub(crate) const HEAD_START: Duration = Duration::from_secs(2);
+const HEAD_START: Duration = Duration::from_secs(2);
 
 /// The result of `attempt`, or of a later one on another node if that succeeds sooner.
 pub(crate) async fn first_to_answer<T, F>(link: &dyn Link, attempt: impl Fn() -> F) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>>,
 {
-    let later = async {
-        tokio::time::sleep(HEAD_START).await;
-        on_other_nodes(link, &attempt).await
-    };
-    select! { biased; first = attempt() => first, later = later => Ok(later) }
+    select! { biased; first = attempt() => first, later = on_other_nodes(link, &attempt) => Ok(later) }
 }
 
-/// Tries again and again, each time from the next node on, until an attempt succeeds. With one node it never tries.
+/// After a head start, tries again and again from the next node on, until an attempt succeeds. With one node it never
+/// tries.
 pub(crate) async fn on_other_nodes<T, F>(link: &dyn Link, attempt: impl Fn() -> F) -> T
 where
     F: Future<Output = Result<T, Error>>,
 {
-    while link.turn_to_next() {
-        let next_turn = Instant::now() + HEAD_START;
-        match timeout_at(next_turn, attempt()).await {
-            Ok(Ok(done)) => return done,
-            _ => sleep_until(next_turn).await,
+    let mut turn = Instant::now() + HEAD_START;
+    loop {
+        sleep_until(turn).await;
+        turn = Instant::now() + HEAD_START;
+        if link.turn_to_next()
+            && let Ok(Ok(done)) = timeout_at(turn, attempt()).await
+        {
+            return done;
         }
     }
-    std::future::pending().await
 }

@@ -15,7 +15,7 @@ use async_trait::async_trait;
 
 #[cfg(feature = "diagnosis")]
 pub(crate) use address::Address;
-pub(crate) use detour::{HEAD_START, first_to_answer, on_other_nodes};
+pub(crate) use detour::{first_to_answer, on_other_nodes};
 #[cfg(feature = "broker")]
 pub(crate) use hosted::HostedLink;
 pub(crate) use remote::RemoteLink;

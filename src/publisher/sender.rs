@@ -7,25 +7,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::OptionFuture;
 use tokio::select;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::probe::overtake;
+use super::probe::Probe;
 use super::window::{InFlight, Window};
 use super::{Hook, Origin, Outgoing, PublishErrorKind, Publisher, Refusal, Safe};
 use crate::backoff::Backoff;
 use crate::error::describe;
-use crate::link::{Channel, HEAD_START, LinkEvent, NOT_FOUND, first_to_answer};
+use crate::link::{Channel, LinkEvent, NOT_FOUND, first_to_answer};
 use crate::topology::{OnConflict, declare_all};
 use crate::{Error, Message};
 
 const BATCH: usize = 1024;
 /// How long an exchange that the broker reported missing is taken to be missing.
 const MISSING_FOR: Duration = Duration::from_millis(500);
+const LONGEST_TICK: Duration = Duration::from_millis(250);
 const REPAIR_INTERVAL: Duration = Duration::from_secs(2);
 
 impl AsRef<Message> for Outgoing {
@@ -131,14 +131,13 @@ impl Sender {
     async fn pump(&mut self, channel: &mut Box<dyn Channel>, window: &mut Window<Outgoing>) -> Error {
         let confirm_timeout = self.publisher.settings.confirm_timeout;
         let (mut events, mut arrived) = (Vec::new(), Vec::new());
-        let mut clock = interval((confirm_timeout / 10).min(HEAD_START / 4));
+        let mut clock = interval((confirm_timeout / 10).min(LONGEST_TICK));
         clock.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        // It runs for as long as the message that it copies is the oldest.
-        let (mut probe, mut probed) = (None, 0);
+        let mut probe = Probe::default();
         loop {
             self.turn_away_unsent();
             self.send_unsent(&mut **channel, window);
-            probe.take_if(|_| window.passed() != probed || self.outage.is_some());
+            probe.stop_unless(self.outage.is_none().then(|| window.first_number()));
             self.publisher.metrics.in_flight.set(window.len() as f64);
             select! {
                 biased;
@@ -146,9 +145,9 @@ impl Sender {
                     Ok(()) => self.take_events(&mut events, window),
                     Err(error) => return error,
                 },
-                Some(other) = OptionFuture::from(probe.as_mut()) => {
+                other = probe.overtaken() => {
                     tracing::warn!(address = channel.address(), "a publish got no answer, and another node took it");
-                    (*channel, probe) = (other, None);
+                    *channel = other;
                     self.start_over(window);
                 }
                 _ = clock.tick(), if window.len() + self.unsent.len() > 0 => {
@@ -161,9 +160,8 @@ impl Sender {
                         };
                         let refusal = Refusal::new(PublishErrorKind::Unknown, format!("{reason}: {}", blocked.reason));
                         window.abandon().into_iter().for_each(|outgoing| self.fail(outgoing, refusal.clone()));
-                    } else if sent_at.elapsed() >= HEAD_START && probe.is_none() {
-                        probe = Some(Box::pin(overtake(self.publisher.clone(), item.message.clone())));
-                        probed = window.passed();
+                    } else {
+                        probe.watch(&self.publisher, window.first_number(), &item.message);
                     }
                 }
                 _ = self.incoming.recv_many(&mut arrived, BATCH) => self.unsent.extend(arrived.drain(..)),

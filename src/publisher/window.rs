@@ -33,8 +33,9 @@ impl<T: AsRef<Message>> Window<T> {
         self.entries.front()?.as_ref()
     }
 
-    pub fn passed(&self) -> u64 {
-        self.passed
+    /// That of the oldest, or if there is none, of the next to be sent.
+    pub fn first_number(&self) -> u64 {
+        self.passed + 1
     }
 
     pub fn push(&mut self, item: T, sent_at: Instant) {
