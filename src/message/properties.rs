@@ -12,6 +12,11 @@ impl Parts {
     }
 
     pub fn properties(&self) -> BasicProperties {
+        let properties = self.properties_but_headers();
+        if self.headers.inner().is_empty() { properties } else { properties.with_headers(self.headers.clone()) }
+    }
+
+    pub fn properties_but_headers(&self) -> BasicProperties {
         type Setter = fn(BasicProperties, ShortString) -> BasicProperties;
         let texts: [(_, Setter); 9] = [
             (&self.id, BasicProperties::with_message_id),
@@ -29,9 +34,6 @@ impl Parts {
             if let Some(text) = text {
                 properties = set(properties, (**text).into());
             }
-        }
-        if !self.headers.inner().is_empty() {
-            properties = properties.with_headers(self.headers.clone());
         }
         if let Some(priority) = self.rare.priority {
             properties = properties.with_priority(priority);

@@ -1,11 +1,14 @@
 //! A message as the bytes of one outbox row:
 //! a byte for the form (0 mandatory, 1 not), the exchange and the routing key as AMQP short strings,
-//! the properties as in an AMQP content header, and the body.
+//! the headers as an AMQP table, the other properties as in an AMQP content header, and the body.
+//!
+//! The headers stand apart since parsed properties give theirs up only as a copy.
 
 use std::time::Duration;
 
 use amq_protocol::protocol::basic::{gen_properties, parse_properties};
-use amq_protocol::types::parsing::parse_short_string;
+use amq_protocol::types::generation::gen_field_table;
+use amq_protocol::types::parsing::{parse_field_table, parse_short_string};
 
 use super::{NewRow, RowState};
 use crate::Message;
@@ -21,8 +24,9 @@ impl NewRow {
             content.push(text.len() as u8);
             content.extend_from_slice(text.as_bytes());
         }
-        let properties = gen_properties(&parts.properties())(Vec::new().into()).expect("the message is valid").write;
-        content.extend_from_slice(&properties);
+        let written = gen_field_table(&parts.headers)(content.into());
+        let written = written.and_then(gen_properties(&parts.properties_but_headers()));
+        let mut content = written.expect("the message is valid").write;
         content.extend_from_slice(&parts.body);
         Self {
             id: message.id().unwrap_or_default().into(),
@@ -40,10 +44,11 @@ pub(super) fn decode(content: Vec<u8>) -> Option<Message> {
     let (&form @ (0 | 1), rest) = content.split_first()? else { return None };
     let (rest, exchange) = parse_short_string(rest).ok()?;
     let (rest, routing_key) = parse_short_string(rest).ok()?;
+    let (rest, headers) = parse_field_table(rest).ok()?;
     let (body, properties) = parse_properties(rest).ok()?;
     let body_start = content.len() - body.len();
     let mut parts = Parts::received(exchange.into(), routing_key.into(), &properties, content);
     bytes::Buf::advance(&mut parts.body, body_start);
-    parts.may_be_unroutable = form == 1;
+    (parts.headers, parts.may_be_unroutable) = (headers, form == 1);
     Some(parts.into())
 }
