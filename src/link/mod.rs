@@ -3,22 +3,22 @@
 
 mod address;
 mod confirms;
-mod detour;
 #[cfg(feature = "broker")]
 pub(crate) mod embedded;
 #[cfg(feature = "broker")]
 mod hosted;
 mod nodes;
 mod remote;
+mod retries;
 
 use async_trait::async_trait;
 
 #[cfg(feature = "diagnosis")]
 pub(crate) use address::Address;
-pub(crate) use detour::{first_to_answer, on_other_nodes};
 #[cfg(feature = "broker")]
 pub(crate) use hosted::HostedLink;
 pub(crate) use remote::RemoteLink;
+pub(crate) use retries::{first_to_answer, later_tries};
 
 use crate::topology::Declaration;
 use crate::{Error, Message};
@@ -32,8 +32,7 @@ pub(crate) trait Link: Send + Sync {
     /// and one subscription's trouble never reaches another.
     async fn open(&self, purpose: &str) -> Result<Box<dyn Channel>, Error>;
 
-    /// Has the next `open` start with another node, if there is one.
-    fn turn_to_next(&self) -> bool {
+    fn is_to_cluster(&self) -> bool {
         false
     }
 
@@ -61,6 +60,11 @@ pub(crate) trait Link: Send + Sync {
 pub(crate) trait Channel: Send {
     /// Host and port, for errors.
     fn address(&self) -> &str;
+
+    /// The error for a deadline that the broker has missed. Later channels try another node first.
+    fn unanswered(&self, reason: String) -> Error {
+        Error::Unreachable { address: self.address().into(), source: reason.into() }
+    }
 
     async fn declare(&mut self, declaration: &Declaration) -> Result<QueueState, Error>;
 

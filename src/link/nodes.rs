@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::address::Address;
+use crate::Error;
 
 /// A node that has just come back takes consumers before its replicas have caught up, and delivers nothing until then.
 const SHUNNED_FOR: Duration = Duration::from_secs(30);
@@ -19,6 +20,11 @@ pub(super) struct Node {
 impl Node {
     pub fn note_down(&self) {
         *self.down_at.lock().unwrap() = Some(Instant::now());
+    }
+
+    pub fn unanswered(&self, reason: String) -> Error {
+        self.note_down();
+        Error::Unreachable { address: self.address.label.clone(), source: reason.into() }
     }
 }
 
@@ -45,9 +51,7 @@ impl Nodes {
         self.preferred.store(index, Ordering::Relaxed);
     }
 
-    /// False if there is only one.
-    pub fn prefer_next(&self) -> bool {
-        self.prefer((self.preferred.load(Ordering::Relaxed) + 1) % self.all.len());
+    pub fn are_several(&self) -> bool {
         self.all.len() > 1
     }
 }
@@ -60,7 +64,7 @@ mod tests {
     async fn a_node_that_was_down_goes_last_for_a_while() {
         let nodes = Nodes::new(Address::parse_list("amqp://a,amqp://b,amqp://c").unwrap());
         let order = || nodes.in_order().into_iter().map(|(index, _)| index).collect::<Vec<_>>();
-        assert!(nodes.prefer_next());
+        nodes.prefer(1);
         assert_eq!(order(), [1, 2, 0]);
         for index in [2, 1] {
             nodes.all[index].note_down();

@@ -45,14 +45,15 @@ impl Link for RemoteLink {
     async fn open(&self, purpose: &str) -> Result<Box<dyn Channel>, Error> {
         let mut failure = None;
         for (index, node) in self.nodes.in_order() {
-            let (address, opening) =
-                (&node.address.label, RemoteChannel::open(node, purpose, self.interruptions.clone()));
-            match within(self.connect_timeout, address, opening).await {
+            let opening = RemoteChannel::open(node, purpose, self.interruptions.clone());
+            match within(self.connect_timeout, node, opening).await {
                 Ok(channel) => {
                     self.nodes.prefer(index);
                     return Ok(Box::new(channel));
                 }
-                Err(Error::Refused { reason, .. }) => failure = Some(Error::Login { address: address.clone(), reason }),
+                Err(Error::Refused { reason, .. }) => {
+                    failure = Some(Error::Login { address: node.address.label.clone(), reason })
+                }
                 Err(error) => {
                     node.note_down();
                     failure.get_or_insert(error);
@@ -62,8 +63,8 @@ impl Link for RemoteLink {
         Err(failure.expect("there is at least one address"))
     }
 
-    fn turn_to_next(&self) -> bool {
-        self.nodes.prefer_next()
+    fn is_to_cluster(&self) -> bool {
+        self.nodes.are_several()
     }
 
     async fn interrupt(&self) -> Result<(), Error> {
@@ -172,6 +173,10 @@ impl Channel for RemoteChannel {
         &self.node.address.label
     }
 
+    fn unanswered(&self, reason: String) -> Error {
+        self.node.unanswered(reason)
+    }
+
     async fn declare(&mut self, declaration: &Declaration) -> Result<QueueState, Error> {
         let channel = &self.channel;
         let name = declaration.name().into();
@@ -201,15 +206,15 @@ impl Channel for RemoteChannel {
             let queue = channel.queue_declare(name, options, arguments).await?;
             Ok(QueueState { messages: queue.message_count(), consumers: queue.consumer_count() })
         };
-        within(CALL_TIMEOUT, self.address(), call).await
+        within(CALL_TIMEOUT, &self.node, call).await
     }
 
     async fn delete_queue(&mut self, name: &str) -> Result<(), Error> {
-        within(CALL_TIMEOUT, self.address(), self.channel.queue_delete(name.into(), Default::default())).await.map(drop)
+        within(CALL_TIMEOUT, &self.node, self.channel.queue_delete(name.into(), Default::default())).await.map(drop)
     }
 
     async fn enable_confirms(&mut self) -> Result<(), Error> {
-        within(CALL_TIMEOUT, self.address(), self.channel.confirm_select(Default::default())).await
+        within(CALL_TIMEOUT, &self.node, self.channel.confirm_select(Default::default())).await
     }
 
     async fn consume(&mut self, queue: &str, prefetch: u16, priority: Option<i32>) -> Result<(), Error> {
@@ -219,7 +224,7 @@ impl Channel for RemoteChannel {
             channel.basic_qos(prefetch, Default::default()).await?;
             channel.basic_consume(queue.into(), tag, Default::default(), consumer_arguments(priority)).await
         };
-        let consumer = within(CALL_TIMEOUT, self.address(), call).await?;
+        let consumer = within(CALL_TIMEOUT, &self.node, call).await?;
         let deliveries = consumer.map_ok(delivered).ready_chunks(DELIVERIES_PER_TURN);
         // A cancel by the broker ends the stream with no error, so the end is made an item.
         self.consumers.push(deliveries.map(Some).chain(futures_util::stream::iter([None])).boxed());
@@ -259,10 +264,10 @@ pub(super) fn read(delivery: lapin::message::Delivery) -> Message {
     Parts::received(delivery.exchange.into(), delivery.routing_key.into(), &delivery.properties, delivery.data).into()
 }
 
-async fn within<T>(limit: Duration, address: &str, call: impl Future<Output = lapin::Result<T>>) -> Result<T, Error> {
+async fn within<T>(limit: Duration, node: &Node, call: impl Future<Output = lapin::Result<T>>) -> Result<T, Error> {
     match timeout(limit, call).await {
-        Ok(result) => result.map_err(|error| translate(address, error)),
-        Err(_) => Err(Error::Unreachable { address: address.into(), source: format!("no answer in {limit:?}").into() }),
+        Ok(result) => result.map_err(|error| translate(&node.address.label, error)),
+        Err(_) => Err(node.unanswered(format!("no answer in {limit:?}"))),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Tells a stuck channel from a slow broker: a copy of the oldest unconfirmed message, sent through another node,
+//! Tells a stuck channel from a slow broker: a copy of the oldest unconfirmed message, sent on a new connection,
 //! overtakes it only if it is stuck.
 
 use std::future::pending;
@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::Publisher;
-use crate::link::{Channel, LinkEvent, on_other_nodes};
+use crate::link::{Channel, LinkEvent, later_tries};
 use crate::topology::OnConflict;
 use crate::{Error, Message};
 
@@ -36,7 +36,7 @@ impl Probe {
 }
 
 async fn overtake(publisher: Arc<Publisher>, message: Message) -> Box<dyn Channel> {
-    on_other_nodes(&*publisher.link, || send_alone(&publisher, &message)).await
+    later_tries(&*publisher.link, || send_alone(&publisher, &message)).await
 }
 
 async fn send_alone(publisher: &Publisher, message: &Message) -> Result<Box<dyn Channel>, Error> {

@@ -146,7 +146,7 @@ impl Sender {
                     Err(error) => return error,
                 },
                 other = probe.overtaken() => {
-                    tracing::warn!(address = channel.address(), "a publish got no answer, and another node took it");
+                    tracing::warn!(address = channel.address(), "a publish got no answer, and a new connection took it");
                     *channel = other;
                     self.start_over(window);
                 }
@@ -155,9 +155,7 @@ impl Sender {
                     if sent_at.elapsed() >= confirm_timeout {
                         let reason = format!("no confirm in {confirm_timeout:?}");
                         // A blocked connection is still good, and a new one would only be blocked too.
-                        let Some(blocked) = &self.outage else {
-                            return Error::Unreachable { address: channel.address().into(), source: reason.into() };
-                        };
+                        let Some(blocked) = &self.outage else { return channel.unanswered(reason) };
                         let refusal = Refusal::new(PublishErrorKind::Unknown, format!("{reason}: {}", blocked.reason));
                         window.abandon().into_iter().for_each(|outgoing| self.fail(outgoing, refusal.clone()));
                     } else {

@@ -1,6 +1,8 @@
 //! Outages, failover, logins, TLS and a broker that blocks publishers.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ackord::broker::{Broker, Tls};
 use ackord::dedup::{DedupStore, Entry, Step};
@@ -22,8 +24,9 @@ on_each_broker!(
     with_an_outbox_a_service_starts_while_the_broker_is_down,
     nothing_is_sent_until_what_it_requires_has_been_declared,
     the_next_url_takes_over,
-    publishes_that_a_node_leaves_unanswered_go_through_another,
-    a_consumer_that_a_node_leaves_unanswered_goes_to_another_and_leaves_nothing_behind,
+    publishes_that_a_cluster_loses_are_sent_again_in_order,
+    a_node_that_connects_and_never_confirms_is_left,
+    a_consume_call_that_a_cluster_loses_is_made_again_and_leaves_no_consumer_behind,
     a_wrong_login_is_a_clear_error_without_the_password,
 );
 
@@ -161,11 +164,30 @@ async fn the_next_url_takes_over(world: World) {
     await_depth(&bus, &world.queue, 2).await;
 }
 
-async fn publishes_that_a_node_leaves_unanswered_go_through_another(world: World) {
-    let (silent, runs) = (Proxy::to(world.port()), Runs::default());
-    let bus = Bus::connect(format!("{}?heartbeat=3600,{}", url(silent.port()), world.url()));
-    let bus = bus.confirm_timeout(ms(60_000)).require(Subscription::new(&world.queue)).await.unwrap();
-    silent.stall(true);
+const BASIC_CONSUME: [u8; 4] = [0, 60, 0, 20];
+const BASIC_PUBLISH: [u8; 4] = [0, 60, 0, 40];
+
+/// A node at which the reads that start with `method`, counted from 0, each wait for a pass if they are among `held`.
+async fn node_that_holds(world: &World, method: [u8; 4], held: Range<usize>) -> (String, Arc<Semaphore>) {
+    let (passes, seen) = (Arc::new(Semaphore::new(0)), Arc::new(AtomicUsize::new(0)));
+    let gate = passes.clone();
+    let hold = move |bytes: Vec<u8>| {
+        let is_held = bytes.get(7..11) == Some(&method) && held.contains(&seen.fetch_add(1, Ordering::SeqCst));
+        let gate = gate.clone();
+        async move {
+            if is_held {
+                gate.acquire().await.unwrap().forget();
+            }
+            bytes
+        }
+    };
+    (format!("{}?heartbeat=3600", url(meddling_proxy(world.port(), hold).await)), passes)
+}
+
+async fn publishes_that_a_cluster_loses_are_sent_again_in_order(world: World) {
+    let ((node, _), runs) = (node_that_holds(&world, BASIC_PUBLISH, 0..1).await, Runs::default());
+    let bus = Bus::connect(format!("{node},{node}")).confirm_timeout(ms(60_000));
+    let bus = bus.require(Subscription::new(&world.queue)).await.unwrap();
     world.send(&bus, 0..100).await;
 
     let reader = world.bus().await;
@@ -174,27 +196,22 @@ async fn publishes_that_a_node_leaves_unanswered_go_through_another(world: World
     assert_eq!(runs.ids(), (0..100).map(|id| id.to_string()).collect::<Vec<_>>());
 }
 
-async fn a_consumer_that_a_node_leaves_unanswered_goes_to_another_and_leaves_nothing_behind(world: World) {
-    const BASIC_CONSUME: [u8; 4] = [0, 60, 0, 20];
-    let (passes, runs) = (Arc::new(Semaphore::new(1)), Runs::default());
-    let gate = passes.clone();
-    let delay_consumes = move |bytes: Vec<u8>| {
-        let gate = gate.clone();
-        async move {
-            if bytes.get(7..11) == Some(&BASIC_CONSUME) {
-                gate.acquire().await.unwrap().forget();
-            }
-            bytes
-        }
-    };
-    let silent = meddling_proxy(world.port(), delay_consumes).await;
-    let bus = Bus::connect(format!("{},{}", url(silent), world.url())).dedup(Redis::shared().url()).await.unwrap();
+async fn a_node_that_connects_and_never_confirms_is_left(world: World) {
+    let (node, _) = node_that_holds(&world, BASIC_PUBLISH, 0..usize::MAX).await;
+    let bus = Bus::connect(format!("{node},{}", world.url())).confirm_timeout(ms(1000));
+    let bus = bus.require(Subscription::new(&world.queue)).await.unwrap();
+    eventually("a publish goes through the other", async || bus.publish(world.message("a")).await.is_ok()).await;
+}
+
+async fn a_consume_call_that_a_cluster_loses_is_made_again_and_leaves_no_consumer_behind(world: World) {
+    let ((node, passes), runs) = (node_that_holds(&world, BASIC_CONSUME, 1..2).await, Runs::default());
+    let bus = Bus::connect(format!("{node},{node}")).dedup(Redis::shared().url()).await.unwrap();
     bus.subscribe(&world.queue).retry([]).handle(runs.succeeding()).await.unwrap();
     bus.delete_queue(&world.queue).await.unwrap();
     world.await_metric("ackord_consumer_reconnects_total", 1).await;
 
-    passes.add_permits(100);
-    eventually("the late call has gone on", async || passes.available_permits() < 100).await;
+    passes.add_permits(1);
+    eventually("the lost call has gone on", async || passes.available_permits() == 0).await;
     world.send(&bus, 0..100).await;
     runs.reach(100).await;
     runs.assert_each_once(0..100);
