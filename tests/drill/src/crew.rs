@@ -1,7 +1,6 @@
 //! The worker processes of a run.
 
 use std::fs::File;
-use std::io::Write;
 use std::path::PathBuf;
 
 use ackord_test_servers::Daemon;
@@ -19,14 +18,12 @@ pub struct Crew {
     pub workers: Vec<Worker>,
     program: PathBuf,
     template: Shift,
-    log: File,
 }
 
 impl Crew {
     pub fn start(program: PathBuf, mut template: Shift, roles: &[Role]) -> Self {
         template.rate /= roles.iter().filter(|role| role.publishes()).count() as u32;
-        let log = File::create(template.journal.with_file_name("workers.log")).expect("creating a log");
-        let mut crew = Self { workers: Vec::new(), program, template, log };
+        let mut crew = Self { workers: Vec::new(), program, template };
         crew.workers = roles.iter().map(|role| crew.hire(*role)).collect();
         crew
     }
@@ -37,19 +34,15 @@ impl Crew {
         let first = usize::from(!self.template.brokers.is_empty());
         self.template.brokers.rotate_left(first);
         let process = Daemon::start(&Job::Orders(Shift { role, ..self.template.clone() }).command(&self.program));
-        Worker { number: self.template.worker, role, process }
+        let number = self.template.worker;
+        process.keep_log(&self.template.journal.with_file_name(format!("worker{number}-{role:?}.log")));
+        Worker { number, role, process }
     }
 
     /// Kills a worker if it runs, and starts another in its place.
     pub fn replace(&mut self, index: usize) {
-        self.dismiss(index);
+        self.workers[index].process.kill();
         self.workers[index] = self.hire(self.workers[index].role);
-    }
-
-    fn dismiss(&mut self, index: usize) {
-        let Worker { number, role, process } = &mut self.workers[index];
-        process.kill();
-        _ = writeln!(self.log, "--- worker {number}, {role:?}\n{}", process.log());
     }
 
     pub fn await_start(&mut self) {
@@ -67,20 +60,12 @@ impl Crew {
     /// Stops the workers of a role in good order, for good.
     pub fn retire(&mut self, role: Role) {
         while let Some(index) = self.workers.iter().position(|worker| worker.role == role) {
-            self.workers[index].process.terminate();
-            self.dismiss(index);
-            self.workers.remove(index);
+            self.workers.remove(index).process.terminate();
         }
     }
 
     /// Has the publishers make no more orders.
     pub fn close_tills(&self) {
         File::create(self.template.closing_sign()).expect("creating a file");
-    }
-}
-
-impl Drop for Crew {
-    fn drop(&mut self) {
-        (0..self.workers.len()).for_each(|index| self.dismiss(index));
     }
 }

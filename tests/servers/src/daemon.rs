@@ -1,7 +1,7 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -34,6 +34,8 @@ pub struct Daemon {
     launcher: Command,
     running: Option<Child>,
     log: PathBuf,
+    /// Where in the log the latest start is.
+    log_start: usize,
     pub(crate) folder: TempDir,
 }
 
@@ -53,7 +55,8 @@ impl Daemon {
             launcher.uid(user).gid(user);
         }
         let name = command.get_program().to_string_lossy().into_owned();
-        let mut daemon = Self { name, launcher, running: None, log: folder.path().join("output.log"), folder };
+        let log = folder.path().join("output.log");
+        let mut daemon = Self { name, launcher, running: None, log, log_start: 0, folder };
         daemon.restart();
         daemon
     }
@@ -67,10 +70,11 @@ impl Daemon {
         }
     }
 
-    /// Kills the program if it runs, and starts it again in the same folder with an empty log.
+    /// Kills the program if it runs, and starts it again in the same folder.
     pub fn restart(&mut self) {
         self.kill();
-        let log = File::create(&self.log).expect("creating a log");
+        let log = File::options().append(true).create(true).open(&self.log).expect("opening a log");
+        self.log_start = log.metadata().expect("measuring a log").len() as usize;
         self.launcher.stdout(log.try_clone().expect("sharing a log")).stderr(log);
         self.running = Some(self.launcher.spawn().expect("starting a shell"));
     }
@@ -100,7 +104,12 @@ impl Daemon {
 
     /// All that the program has printed since it last started.
     pub fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.log).expect("reading a log")).into_owned()
+        String::from_utf8_lossy(&fs::read(&self.log).expect("reading a log")[self.log_start..]).into_owned()
+    }
+
+    /// Gives the log of all its starts a second name, which outlasts it. `path` must be among the temporary files.
+    pub fn keep_log(&self, path: &Path) {
+        fs::hard_link(&self.log, path).expect("linking a log");
     }
 
     /// Waits until the program has printed `text`. Panics with its log if it exits first, or takes minutes.

@@ -170,6 +170,11 @@ impl RabbitMq {
         &self.member.name
     }
 
+    /// See [`Daemon::keep_log`].
+    pub fn keep_log(&self, path: &Path) {
+        self.node.keep_log(path);
+    }
+
     /// Stops the node in good order.
     pub fn terminate(&mut self) {
         self.node.terminate();

@@ -1,6 +1,6 @@
 //! The broker nodes of a set-up.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ackord_test_servers::{Daemon, RabbitMq, free_port};
 
@@ -40,6 +40,16 @@ impl Brokers {
                 assert!(version.starts_with("\"3.10."), "this is RabbitMQ {version}");
                 Self::Rabbit(nodes)
             }
+        }
+    }
+
+    pub fn keep_logs(&self, folder: &Path) {
+        match self {
+            Self::Bundled(daemon, _) => daemon.keep_log(&folder.join("broker.log")),
+            Self::Rabbit(nodes) => {
+                nodes.iter().for_each(|node| node.keep_log(&folder.join(format!("{}.log", node.name()))))
+            }
+            Self::Embedded(..) => {}
         }
     }
 

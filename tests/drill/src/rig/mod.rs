@@ -35,6 +35,7 @@ impl Rig {
             (0..nodes).map(|node| Disk::new(folder.join(format!("disk{node}")), plan.fills_disks())).collect();
         let data: Vec<PathBuf> = disks.iter().map(|disk| disk.path.join("data")).collect();
         let brokers = Brokers::start(plan, &data);
+        brokers.keep_logs(folder);
         let redis = RedisGroup::start(plan.setup.marks);
         let postgres = plan.setup.postgres.then(Postgres::start);
         let is_remote = plan.setup.broker != Broker::Embedded;
