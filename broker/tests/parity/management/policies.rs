@@ -3,8 +3,8 @@
 use amq_protocol::protocol::BasicProperties;
 use serde_json::{Value, json};
 
+use super::nodes::{Host, on_both};
 use crate::client::durable_queue;
-use crate::nodes::{Host, on_both};
 
 /// Sets a policy on one queue, and waits until the queue has it.
 fn govern(host: &Host, queue: &str, definition: Value) {

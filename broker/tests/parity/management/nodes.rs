@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::api::Api;
+use super::api::Api;
 use crate::brokers::{Ackord, unique};
 use crate::client::{Channel, Connection, Login, Refusal};
 

@@ -1,12 +1,5 @@
 //! Access control and the management API, on the bundled broker and, where the two should agree, on a real RabbitMQ.
 
-#[allow(dead_code, reason = "shared with the compatibility tests")]
-#[path = "../compatibility/brokers.rs"]
-mod brokers;
-#[allow(dead_code, unused_imports, reason = "shared with the compatibility tests")]
-#[path = "../compatibility/client/mod.rs"]
-mod client;
-
 mod api;
 mod nodes;
 mod script;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::api::{Answer, Api};
+use super::api::{Answer, Api};
 use crate::client::PATIENCE;
 
 fn fits(actual: &Value, expected: &Value) -> bool {

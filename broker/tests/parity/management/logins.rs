@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use ackord_broker::{Administrator, Broker, Config};
 
+use super::nodes::{Host, Node, PASSWORD};
 use crate::client::{Refused, eventually};
-use crate::nodes::{Host, Node, PASSWORD};
 
 #[test]
 fn guest_is_refused_through_a_proxy_or_under_another_name() {

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
+use super::nodes::{Host, Node};
 use crate::client::{Refused, durable_queue};
-use crate::nodes::{Host, Node};
 
 #[test]
 fn users_permissions_limits_and_policies_hold_after_a_restart_and_deletions_too() {

@@ -2,7 +2,7 @@
 
 use ackord_broker::Config;
 
-const MANUAL: &str = include_str!("../../../docs/broker.md");
+const MANUAL: &str = include_str!("../../../../docs/broker.md");
 
 fn read(text: &str) -> Result<Config, String> {
     let file = tempfile::NamedTempFile::new().unwrap();

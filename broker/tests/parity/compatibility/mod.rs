@@ -1,7 +1,4 @@
-//! The bundled broker beside a real RabbitMQ: one behaviour suite, random sequences, and other people's clients.
-
-mod brokers;
-mod client;
+//! AMQP on both brokers: one behaviour suite, random sequences, and other people's clients.
 
 mod connections;
 mod consumers;

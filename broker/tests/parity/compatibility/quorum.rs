@@ -3,10 +3,10 @@
 use amq_protocol::protocol::{BasicProperties, basic, queue};
 use serde_json::{Value, json};
 
+use super::consumers::worker;
+use super::dead_letters::{deaths, dying_into};
 use crate::brokers::{on_both, unique};
 use crate::client::{Refused, consume, durable_queue, eventually};
-use crate::consumers::worker;
-use crate::dead_letters::{deaths, dying_into};
 
 fn quorum(mut arguments: Value) -> Value {
     arguments["x-queue-type"] = "quorum".into();

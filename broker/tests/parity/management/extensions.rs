@@ -3,8 +3,8 @@
 use serde_json::json;
 use sha2::Sha256;
 
-use crate::api::Api;
-use crate::nodes::{Node, PASSWORD, on_bundled, salted};
+use super::api::Api;
+use super::nodes::{Node, PASSWORD, on_bundled, salted};
 
 #[test]
 fn a_peek_leaves_no_mark_and_a_move_keeps_the_order() {

@@ -6,9 +6,9 @@ use ackord_test_servers::{output_of, program};
 use amq_protocol::protocol::{BasicProperties, basic};
 use serde_json::json;
 
-use crate::api::Api;
+use super::api::Api;
+use super::nodes::{Node, on_bundled};
 use crate::client::{durable_queue, publish};
-use crate::nodes::{Node, on_bundled};
 
 fn scrape(api: &Api, path: &str) -> String {
     api.get(path).as_str().unwrap().to_owned()
@@ -49,7 +49,7 @@ fn the_metrics_count_what_happened() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, &text).unwrap();
         output_of(program("promtool").args(["check", "metrics"]).stdin(file.reopen().unwrap()));
-        let manual = include_str!("../../../docs/management.md");
+        let manual = include_str!("../../../../docs/management.md");
         for line in text.lines().filter_map(|line| line.strip_prefix("# TYPE ackord_broker_")) {
             assert!(manual.contains(&format!("`{}`", line.split(' ').next().unwrap())), "not in the manual: {line}");
         }

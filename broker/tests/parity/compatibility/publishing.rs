@@ -3,9 +3,9 @@
 use amq_protocol::protocol::{BasicProperties, basic, confirm, queue, tx};
 use serde_json::json;
 
+use super::dead_letters::dying_into;
 use crate::brokers::{Target, on_both};
 use crate::client::{Channel, Received, Refused, consume, eventually, publish};
-use crate::dead_letters::dying_into;
 
 const REPLY_TO: &str = "amq.rabbitmq.reply-to";
 

@@ -4,8 +4,8 @@ use amq_protocol::protocol::BasicProperties;
 use serde_json::{Value, json};
 use sha2::Sha512;
 
+use super::nodes::{Host, Node, on_both, on_bundled, salted, with_all_of_rabbitmq};
 use crate::client::{Refused, durable_queue};
-use crate::nodes::{Host, Node, on_both, on_bundled, salted, with_all_of_rabbitmq};
 
 const TOPOLOGY: &str = r##"
     PUT exchanges/$host/orders {"type": "topic", "durable": true, "arguments": {"alternate-exchange": "rest"}} -> 201

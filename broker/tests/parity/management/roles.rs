@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::api::{Api, escape};
+use super::api::{Api, escape};
+use super::nodes::{Host, PASSWORD, on_both};
 use crate::client::consume;
-use crate::nodes::{Host, PASSWORD, on_both};
 
 /// The least role, the status that it gets, and the request. Any lesser role gets 401. One role's requests undo each
 /// other. Two statuses are the bundled broker's and RabbitMQ's, and RabbitMQ is not asked where it has a dash.
@@ -281,7 +281,7 @@ fn the_table_has_every_route_of_the_bundled_broker() {
         parts.map(|part| if part.starts_with('{') { "*" } else { part }).collect::<Vec<_>>().join("/")
     };
     let tried: Vec<_> = routes(true).map(|route| shape(route.request.split(' ').nth(1).unwrap())).collect();
-    let source = include_str!("../../src/management/routes.rs");
+    let source = include_str!("../../../src/management/routes.rs");
     let served: Vec<_> = source.split(".route(").skip(1).map(|rest| shape(rest.split('"').nth(1).unwrap())).collect();
     assert_eq!(served.iter().find(|path| !tried.contains(path)), None);
     assert_eq!(tried.iter().find(|path| !served.contains(path)), None);

@@ -3,9 +3,9 @@
 use serde_json::json;
 use sha2::Sha512;
 
+use super::nodes::{PASSWORD, on_both, salted};
 use crate::brokers::unique;
 use crate::client::Refused;
-use crate::nodes::{PASSWORD, on_both, salted};
 
 #[test]
 fn a_user_is_made_given_a_new_password_and_deleted() {

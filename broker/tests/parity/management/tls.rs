@@ -5,7 +5,7 @@ use std::path::Path;
 use ackord_broker::{Broker, Config, Tls};
 use ackord_test_servers::{output_of, python};
 
-use crate::nodes::Node;
+use super::nodes::Node;
 
 fn certify(folder: &Path, name: &str) -> Tls {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::api::escape;
+use super::api::escape;
+use super::nodes::on_both;
 use crate::client::{Refused, consume};
-use crate::nodes::on_both;
 
 #[test]
 fn a_connection_shows_with_its_channel_and_consumer_until_it_is_closed() {

@@ -3,8 +3,8 @@
 use amq_protocol::protocol::{AMQPClass, BasicProperties, basic, exchange, queue};
 use serde_json::json;
 
+use super::nodes::{on_both, on_bundled};
 use crate::client::{Method, Refused, consume, durable_queue, exchange, publish, table};
-use crate::nodes::{on_both, on_bundled};
 
 /// Each method, with the names that it needs to configure, write and read. One leaves what the next needs.
 fn methods() -> Vec<(AMQPClass, [&'static str; 3])> {

@@ -3,8 +3,8 @@
 use amq_protocol::protocol::BasicProperties;
 use serde_json::json;
 
+use super::nodes::{Host, PASSWORD, on_both};
 use crate::client::{Refused, durable_queue, eventually};
-use crate::nodes::{Host, PASSWORD, on_both};
 
 #[test]
 fn the_same_names_in_two_virtual_hosts_have_nothing_in_common() {

@@ -3,9 +3,9 @@
 use ackord_test_servers::{output_of, python};
 use serde_json::{Value, json};
 
-use crate::api::Api;
+use super::api::Api;
+use super::nodes::{on_both, rabbitmq_port};
 use crate::client::eventually;
-use crate::nodes::{on_both, rabbitmq_port};
 
 #[test]
 fn rabbitmqadmin_works() {

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::api::escape;
+use super::api::escape;
+use super::nodes::on_both;
 use crate::client::{consume, eventually};
-use crate::nodes::on_both;
 
 #[test]
 fn exchanges_are_declared_shown_and_deleted() {

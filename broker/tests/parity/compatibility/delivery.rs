@@ -3,9 +3,9 @@
 use amq_protocol::protocol::basic;
 use serde_json::json;
 
+use super::consumers::worker;
 use crate::brokers::on_both;
 use crate::client::{Refused, consume};
-use crate::consumers::worker;
 
 const KINDS: [&str; 2] = ["classic", "quorum"];
 
