@@ -270,13 +270,12 @@ impl<D: Sql> OutboxStore for SqlOutbox<D> {
             let mut work = self.database.write().await?;
             work.execute("UPDATE ackord_relay SET relay = relay", &[]).await?;
             let sql = format!("DELETE FROM ackord_outbox WHERE {} RETURNING ordering_key", numbered::<D>());
-            let rows = work.fetch(sql, &[(*list(numbers)).into()]).await?;
-            let mut keys: Vec<_> =
-                rows.iter().filter_map(|row| D::text(row, 0).transpose()).collect::<Result<_, _>>()?;
+            let rows = work.map(sql, &[(*list(numbers)).into()], |row| D::text(row, 0)).await?;
+            let (count, mut keys) = (rows.len() as u64, Vec::from_iter(rows.into_iter().flatten()));
             keys.sort();
             keys.dedup();
             advance(&mut work, &keys).await?;
-            work.commit().await.map(|()| rows.len() as u64)
+            work.commit().await.map(|()| count)
         })
         .await
     }
