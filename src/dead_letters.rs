@@ -217,8 +217,7 @@ impl DeadLetters {
     /// So however slow a pass is, its end leaves few letters both replayed and parked.
     fn catch_up(&mut self) -> Result<(), Error> {
         if self.is_lost {
-            let source = "the channel of this pass has ended".into();
-            return Err(Error::Unreachable { address: self.channel.address().into(), source });
+            return Err(Error::unreachable(self.channel.address(), "the channel of this pass has ended"));
         }
         while self.receive().now_or_never().transpose()?.is_some() {}
         while let Some((tag, receipt)) = self.replaying.front_mut()

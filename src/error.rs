@@ -65,6 +65,10 @@ impl Error {
         Self::Store { store, source: source.into() }
     }
 
+    pub(crate) fn unreachable(address: &str, source: impl Into<Cause>) -> Self {
+        Self::Unreachable { address: address.into(), source: source.into() }
+    }
+
     pub(crate) fn refusal_code(&self) -> Option<u16> {
         if let Self::Refused { code, .. } = self { Some(*code) } else { None }
     }

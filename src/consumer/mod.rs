@@ -19,6 +19,7 @@ mod session;
 mod settings;
 mod stages;
 mod turn;
+mod vigil;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -27,6 +28,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore, watch};
+use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 
 pub(crate) use acks::Acks;
@@ -50,6 +52,7 @@ use handler::{ByKind, Handler, KeyFunction};
 use prefetch::Prefetch;
 use rate::Rate;
 use settings::Settings;
+use vigil::Vigil;
 
 /// A running subscription. Dropping this handle does not stop it.
 #[derive(Clone)]
@@ -146,13 +149,32 @@ impl Consumer {
         Ok(channel)
     }
 
-    /// `backoff` is given if the last channel failed.
-    async fn reopen(&self, queue: &Feed, prefetch: u16, backoff: Option<Duration>) -> Result<Box<dyn Channel>, Error> {
+    /// Nothing has failed, so nothing is declared.
+    async fn move_from(&self, address: &str, queue: &Feed, prefetch: u16) -> Result<Box<dyn Channel>, Error> {
+        let mut channel = self.runtime.publisher.link.open_elsewhere(&queue.name, address).await?;
+        channel.consume(&queue.name, prefetch, queue.priority).await?;
+        Ok(channel)
+    }
+
+    /// `backoff` is given if the last channel failed, and `leaving` if it was idle.
+    async fn reopen(
+        &self,
+        queue: &Feed,
+        prefetch: u16,
+        backoff: Option<Duration>,
+        leaving: Option<String>,
+    ) -> Result<Box<dyn Channel>, Error> {
         tokio::time::sleep(backoff.unwrap_or_default()).await;
         // Deliveries that nothing can be done with would only count against the queue's limits.
         _ = self.paused.subscribe().wait_for(|paused| !paused).await;
         self.ledger.pipeline.wait_for_store().await;
-        let channel = first_to_answer(&*self.runtime.publisher.link, || self.open(queue, prefetch)).await?;
+        let attempt = || async {
+            match &leaving {
+                Some(address) => self.move_from(address, queue, prefetch).await,
+                None => self.open(queue, prefetch).await,
+            }
+        };
+        let channel = first_to_answer(&*self.runtime.publisher.link, attempt).await?;
         self.metrics.reconnects.increment(backoff.is_some().into());
         Ok(channel)
     }
@@ -162,10 +184,14 @@ impl Consumer {
         let queue = &feed.name;
         let mut prefetch = Prefetch::new(self.settings.prefetch(self.is_ordered), self.settings.prefetch_bytes);
         let mut backoff = Backoff::new();
-        let mut trouble = None;
+        // Someone else's queue may be deleted with its last consumer, or drop what is given back too often.
+        let is_existing = self.topology.contains(&Declaration::ExistingQueue { name: queue.clone() });
+        let may_move = self.runtime.publisher.link.is_to_cluster() && !is_existing;
+        let (mut vigil, mut trouble) = (Vigil::new(may_move), None);
         self.note_trouble(queue, &mut trouble, first.is_none().then(|| "the broker is down".into()));
         loop {
-            let reopen = self.reopen(&feed, prefetch.count(), trouble.as_ref().map(|_| backoff.delay()));
+            let delay = trouble.as_ref().map(|_| backoff.delay());
+            let reopen = self.reopen(&feed, prefetch.count(), delay, vigil.leaving.take());
             let opened = match first.take() {
                 Some(channel) => Ok(channel),
                 None => match self.runtime.stopping.run_until_cancelled(reopen).await {
@@ -178,12 +204,15 @@ impl Consumer {
                 Ok(channel) => {
                     self.note_trouble(queue, &mut trouble, None);
                     // The session polls many futures by hand, which tokio's budget would only make it poll twice.
-                    tokio::task::coop::unconstrained(session::run(&self, queue, channel, &mut prefetch)).await
+                    unconstrained(session::run(&self, queue, channel, &mut prefetch, &mut vigil)).await
                 }
                 Err(error) => Err(error),
             };
             if opened_at.elapsed().as_secs() >= 1 {
                 backoff = Backoff::new();
+            }
+            if ended.is_err() {
+                vigil = Vigil::new(may_move);
             }
             self.note_trouble(queue, &mut trouble, ended.err().map(|error| describe(&error)));
         }

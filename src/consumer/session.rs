@@ -18,10 +18,10 @@ use super::job::{Job, Source, Ticket};
 use super::lanes::Lanes;
 use super::prefetch::Prefetch;
 use super::stages::Stages;
+use super::vigil::Vigil;
 use super::{Admission, Consumer};
 use crate::Error;
-use crate::link::{Channel, LinkEvent, cancelled};
-use crate::topology::Declaration;
+use crate::link::{Channel, LinkEvent};
 
 /// How long an ack behind an open delivery waits for the chance to be part of a cumulative one.
 const ACK_DELAY: Duration = Duration::from_millis(5);
@@ -31,10 +31,6 @@ const READ_DELAY: Duration = Duration::from_millis(5);
 /// Later ones still finish, and their messages come again as duplicates.
 const LINGER: Duration = Duration::from_secs(1);
 
-/// An idle channel asks whether its queue has a consumer after this long, and then ever less often.
-const FIRST_ROLL_CALL: Duration = Duration::from_secs(1);
-const RAREST_ROLL_CALL: Duration = Duration::from_secs(30);
-
 struct Session<'a> {
     consumer: &'a Consumer,
     acks: Acks,
@@ -43,7 +39,7 @@ struct Session<'a> {
     admission: Option<BoxFuture<'a, Admission>>,
     stages: Stages,
     held_bytes: usize,
-    /// A job has left its delivery unacked, or the prefetch has changed. Either takes a new channel.
+    /// A job has left its delivery unacked, the prefetch has changed, or it is time to move. Each takes a new channel.
     must_close: bool,
 }
 
@@ -53,6 +49,7 @@ pub(super) async fn run(
     queue: &str,
     mut channel: Box<dyn Channel>,
     prefetch: &mut Prefetch,
+    vigil: &mut Vigil,
 ) -> Result<(), Error> {
     let ending = consumer.runtime.stopping.child_token();
     let source =
@@ -67,7 +64,7 @@ pub(super) async fn run(
         held_bytes: 0,
         must_close: false,
     };
-    let mut result = session.consume(&mut *channel, &source, prefetch).await;
+    let mut result = session.consume(&mut *channel, &source, prefetch, vigil).await;
     source.ending.cancel();
     (session.lanes, session.waiting, session.admission) = (Lanes::new(), VecDeque::new(), None);
     if result.is_ok() {
@@ -92,14 +89,6 @@ async fn read(channel: &mut dyn Channel, after: Option<Instant>, events: &mut Ve
     channel.events(events).await
 }
 
-/// RabbitMQ can accept a consumer on a quorum queue that is being deleted, and never say that it is gone.
-async fn roll_call(channel: &mut dyn Channel, queue: &str) -> Result<(), Error> {
-    match channel.declare(&Declaration::ExistingQueue { name: queue.into() }).await?.consumers {
-        0 => Err(cancelled()),
-        _ => Ok(()),
-    }
-}
-
 impl Session<'_> {
     /// Runs until the channel fails, or should be closed.
     async fn consume(
@@ -107,6 +96,7 @@ impl Session<'_> {
         channel: &mut dyn Channel,
         source: &Arc<Source>,
         prefetch: &mut Prefetch,
+        vigil: &mut Vigil,
     ) -> Result<(), Error> {
         let consumer = self.consumer;
         let hold_limit = consumer.settings.hold_limit;
@@ -115,7 +105,7 @@ impl Session<'_> {
         let mut interrupted =
             pin!(source.ending.run_until_cancelled(async { _ = paused.wait_for(|paused| *paused).await }));
         let (mut hold_timer, mut ack_timer) = (pin!(sleep(hold_limit)), pin!(sleep(ACK_DELAY)));
-        let (mut roll_call_timer, mut roll_call_interval) = (pin!(sleep(FIRST_ROLL_CALL)), FIRST_ROLL_CALL);
+        let (mut idle_timer, mut busy_at) = (pin!(sleep(vigil.patience())), Instant::now());
         let mut read_at = Instant::now();
         let mut events = Vec::new();
         while !self.must_close {
@@ -129,18 +119,21 @@ impl Session<'_> {
                     due if due <= Instant::now() => break,
                     due => hold_timer.as_mut().reset(due),
                 },
-                () = &mut roll_call_timer => {
+                () = &mut idle_timer => {
+                    let is_idle = self.acks.unsettled() == 0;
                     // No job is polled while the broker answers.
-                    if self.acks.unsettled() == 0 {
-                        source.ending.run_until_cancelled(roll_call(channel, &source.queue)).await.transpose()?;
+                    if is_idle && busy_at.elapsed() >= vigil.patience() {
+                        source.ending.run_until_cancelled(vigil.check(channel, &source.queue)).await.transpose()?;
+                        self.must_close |= vigil.leaving.is_some();
+                        busy_at = Instant::now();
                     }
-                    roll_call_interval = (roll_call_interval * 2).min(RAREST_ROLL_CALL);
-                    roll_call_timer.as_mut().reset(Instant::now() + roll_call_interval);
+                    idle_timer.as_mut().reset(if is_idle { busy_at } else { Instant::now() } + vigil.patience());
                 }
                 () = poll_fn(|context| self.poll(context)) => {
+                    busy_at = Instant::now();
                     self.send_acks(channel, may_hold_back);
                     if !was_holding_back && self.acks.held_back() > 0 {
-                        ack_timer.as_mut().reset(Instant::now() + ACK_DELAY);
+                        ack_timer.as_mut().reset(busy_at + ACK_DELAY);
                     }
                 }
                 read = read(channel, read_after, &mut events) => {

@@ -159,7 +159,7 @@ impl Channel for EmbeddedChannel {
 }
 
 pub(crate) fn lost(reason: String) -> Error {
-    Error::Unreachable { address: ADDRESS.into(), source: reason.into() }
+    Error::unreachable(ADDRESS, reason)
 }
 
 fn method(declaration: Declaration) -> AMQPClass {

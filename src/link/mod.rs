@@ -1,23 +1,20 @@
 //! The seam between the library and a broker. A link only carries: confirm tracking, retries and
 //! reconnection are written once, above it.
 
-mod address;
-mod confirms;
 #[cfg(feature = "broker")]
 pub(crate) mod embedded;
 #[cfg(feature = "broker")]
 mod hosted;
-mod nodes;
 mod remote;
 mod retries;
 
 use async_trait::async_trait;
 
-#[cfg(feature = "diagnosis")]
-pub(crate) use address::Address;
 #[cfg(feature = "broker")]
 pub(crate) use hosted::HostedLink;
 pub(crate) use remote::RemoteLink;
+#[cfg(feature = "diagnosis")]
+pub(crate) use remote::address::Address;
 pub(crate) use retries::{first_to_answer, later_tries};
 
 use crate::topology::Declaration;
@@ -31,6 +28,11 @@ pub(crate) trait Link: Send + Sync {
     /// Opens a channel on a connection of its own, so that a blocked publisher never holds up acks,
     /// and one subscription's trouble never reaches another.
     async fn open(&self, purpose: &str) -> Result<Box<dyn Channel>, Error>;
+
+    /// Tries the node at `address` only if no other answers.
+    async fn open_elsewhere(&self, purpose: &str, _address: &str) -> Result<Box<dyn Channel>, Error> {
+        self.open(purpose).await
+    }
 
     fn is_to_cluster(&self) -> bool {
         false
@@ -61,10 +63,8 @@ pub(crate) trait Channel: Send {
     /// Host and port, for errors.
     fn address(&self) -> &str;
 
-    /// The error for a deadline that the broker has missed. Later channels try another node first.
-    fn unanswered(&self, reason: String) -> Error {
-        Error::Unreachable { address: self.address().into(), source: reason.into() }
-    }
+    /// The broker has missed a deadline, so later channels try another node first.
+    fn note_unanswered(&self) {}
 
     async fn declare(&mut self, declaration: &Declaration) -> Result<QueueState, Error>;
 
@@ -73,6 +73,7 @@ pub(crate) trait Channel: Send {
     async fn enable_confirms(&mut self) -> Result<(), Error>;
 
     /// Adds a consumer. Deliveries of all of a channel's consumers share one series of tags.
+    /// Not for a channel that publishes.
     async fn consume(&mut self, queue: &str, prefetch: u16, priority: Option<i32>) -> Result<(), Error>;
 
     /// Sends in order. Messages are numbered from 1. The caller bounds what is in flight.

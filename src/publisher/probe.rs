@@ -46,6 +46,6 @@ async fn send_alone(publisher: &Publisher, message: &Message) -> Result<Box<dyn 
     channel.events(&mut events).await?;
     match events[..] {
         [LinkEvent::Confirmed { nacked: false, .. }] => Ok(channel),
-        _ => Err(Error::Unreachable { address: channel.address().into(), source: "it did not take the copy".into() }),
+        _ => Err(Error::unreachable(channel.address(), "it did not take the copy")),
     }
 }

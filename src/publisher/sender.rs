@@ -155,7 +155,7 @@ impl Sender {
                     if sent_at.elapsed() >= confirm_timeout {
                         let reason = format!("no confirm in {confirm_timeout:?}");
                         // A blocked connection is still good, and a new one would only be blocked too.
-                        let Some(blocked) = &self.outage else { return channel.unanswered(reason) };
+                        let Some(blocked) = &self.outage else { channel.note_unanswered(); return Error::unreachable(channel.address(), reason); };
                         let refusal = Refusal::new(PublishErrorKind::Unknown, format!("{reason}: {}", blocked.reason));
                         window.abandon().into_iter().for_each(|outgoing| self.fail(outgoing, refusal.clone()));
                     } else {

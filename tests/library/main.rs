@@ -19,5 +19,6 @@ mod publishing;
 mod redis;
 mod relay;
 mod sandbox;
+mod silences;
 mod simulation;
 mod trace_context;

@@ -28,8 +28,17 @@ pub(crate) fn is_root() -> bool {
 /// A command for a program that `tests/run` provides, such as `redis-cli`, `psql`, `node` or `java`.
 pub fn program(name: &str) -> Command {
     let mut command = Command::new(name);
-    command.envs(ENVIRONMENT.lines().filter_map(|line| line.split_once('=')));
+    command.envs(variables());
     command
+}
+
+fn variables() -> impl Iterator<Item = (&'static str, &'static str)> {
+    ENVIRONMENT.lines().filter_map(|line| line.split_once('='))
+}
+
+/// A `PATH` on which RabbitMQ 3.10 and its Erlang come first.
+pub(crate) fn rabbitmq3_path() -> &'static str {
+    variables().find(|(name, _)| *name == "RABBITMQ3_PATH").expect("tests/run provides RabbitMQ 3.10").1
 }
 
 /// A Python interpreter that has pika and Celery.

@@ -6,6 +6,7 @@ use std::process::Command;
 use std::sync::{Arc, OnceLock};
 
 use crate::daemon::new_folder;
+use crate::programs::rabbitmq3_path;
 use crate::{Daemon, free_port, output_of, program};
 
 /// For every Erlang VM: stay on loopback, start no port mapper, and leave idle cores to the tests.
@@ -30,8 +31,7 @@ struct Mapper {
 struct Member {
     name: String,
     mapper: Arc<Mapper>,
-    /// The prefix of an installation to use in place of the usual one.
-    installation: Option<PathBuf>,
+    is_version_3: bool,
     data: Option<PathBuf>,
 }
 
@@ -46,11 +46,14 @@ impl Mapper {
 }
 
 impl Member {
+    fn alone() -> Self {
+        Self { name: "rabbit@localhost".into(), mapper: Mapper::start(), is_version_3: false, data: None }
+    }
+
     fn program(&self, name: &str, home: &Path) -> Command {
         let mut command = program(name);
-        if let Some(prefix) = &self.installation {
-            let prefix = prefix.display();
-            command.env("PATH", format!("{prefix}/lib/rabbitmq/sbin:{prefix}/bin:/usr/bin:/bin"));
+        if self.is_version_3 {
+            command.env("PATH", rabbitmq3_path());
         }
         // The folder's name is random, and the same for the whole cluster.
         let cookie = self.mapper.daemon.folder.path().file_name().expect("a named folder").display();
@@ -88,13 +91,23 @@ impl RabbitMq {
         Self::launch(&conf, "[].", &[&["rabbitmq_management"], plugins].concat(), Some(port))
     }
 
-    /// Starts a cluster with one node for each data folder. `installation` is the prefix of another RabbitMQ than the
-    /// usual one.
-    pub fn start_cluster(data: &[PathBuf], conf: &str, installation: Option<&Path>) -> Vec<Self> {
+    /// Starts a node of RabbitMQ 3.10 on this data folder.
+    pub fn start_version_3(data: &Path, conf: &str) -> Self {
+        Self::launch_as(
+            Member { is_version_3: true, data: Some(data.into()), ..Member::alone() },
+            conf,
+            "[].",
+            &[],
+            None,
+        )
+    }
+
+    /// Starts a cluster with one node for each data folder.
+    pub fn start_cluster(data: &[PathBuf], conf: &str) -> Vec<Self> {
         let mapper = Mapper::start();
         let start = |(number, data): (usize, &PathBuf)| {
-            let (name, installation) = (format!("rabbit{number}@localhost"), installation.map(Path::to_owned));
-            let member = Member { name, mapper: mapper.clone(), installation, data: Some(data.clone()) };
+            let name = format!("rabbit{number}@localhost");
+            let member = Member { name, mapper: mapper.clone(), is_version_3: false, data: Some(data.clone()) };
             Self::launch_as(member, conf, "[].", &[], None)
         };
         let nodes: Vec<_> = data.iter().enumerate().map(start).collect();
@@ -107,9 +120,7 @@ impl RabbitMq {
     }
 
     fn launch(conf: &str, advanced: &str, plugins: &[&str], http_port: Option<u16>) -> Self {
-        let member =
-            Member { name: "rabbit@localhost".into(), mapper: Mapper::start(), installation: None, data: None };
-        Self::launch_as(member, conf, advanced, plugins, http_port)
+        Self::launch_as(Member::alone(), conf, advanced, plugins, http_port)
     }
 
     fn launch_as(member: Member, conf: &str, advanced: &str, plugins: &[&str], http_port: Option<u16>) -> Self {
@@ -168,6 +179,11 @@ impl RabbitMq {
     /// The node's name in its cluster.
     pub fn name(&self) -> &str {
         &self.member.name
+    }
+
+    /// See [`Daemon::log`].
+    pub fn log(&self) -> String {
+        self.node.log()
     }
 
     /// See [`Daemon::keep_log`].

@@ -28,14 +28,13 @@ impl Brokers {
             }
             Broker::Embedded => Self::Embedded(data[0].clone(), free_port()),
             Broker::RabbitCluster => {
-                let nodes = RabbitMq::start_cluster(data, RABBITMQ_CONF, None);
+                let nodes = RabbitMq::start_cluster(data, RABBITMQ_CONF);
                 let running = nodes[0].ctl(&["eval", "length(rabbit_nodes:list_running())."]);
                 assert_eq!(running.trim(), data.len().to_string(), "the nodes form one cluster");
                 Self::Rabbit(nodes)
             }
             Broker::Rabbit3 => {
-                let prefix = std::env::var_os("DRILL_RABBITMQ3").expect("tests/drill/run provides RabbitMQ 3.10");
-                let nodes = RabbitMq::start_cluster(data, RABBITMQ_CONF, Some(prefix.as_ref()));
+                let nodes = vec![RabbitMq::start_version_3(&data[0], RABBITMQ_CONF)];
                 let version = nodes[0].ctl(&["eval", "rabbit_misc:version()."]);
                 assert!(version.starts_with("\"3.10."), "this is RabbitMQ {version}");
                 Self::Rabbit(nodes)

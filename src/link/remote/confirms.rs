@@ -13,9 +13,9 @@ use futures_util::{FutureExt, StreamExt};
 use lapin::options::BasicPublishOptions;
 use lapin::{Confirmation, PublisherConfirm};
 
-use super::LinkEvent;
-use super::remote::read;
+use super::channel::read;
 use crate::Message;
+use crate::link::LinkEvent;
 
 pub(super) struct Confirms {
     channel: Arc<lapin::Channel>,

@@ -1,4 +1,4 @@
-//! The link to any AMQP URL, through lapin.
+//! One lapin channel, on a connection of its own.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -8,16 +8,16 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::stream::{BoxStream, SelectAll};
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
-use lapin::options::{BasicAckOptions, ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::options::{BasicAckOptions, BasicQosOptions, ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::FieldTable;
 use lapin::{Connection, ConnectionProperties, ErrorKind, ExchangeKind};
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use super::address::Address;
 use super::confirms::Confirms;
-use super::nodes::{Node, Nodes};
-use super::{Ack, Channel, Link, LinkEvent, QueueState, cancelled, consumer_arguments};
+use super::nodes::Node;
+use crate::error::Cause;
+use crate::link::{Ack, Channel, LinkEvent, QueueState, cancelled, consumer_arguments};
 use crate::message::Parts;
 use crate::topology::Declaration;
 use crate::{Error, Message};
@@ -27,49 +27,30 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 /// Keeps one turn of a busy consumer short.
 const DELIVERIES_PER_TURN: usize = 128;
+const CANCEL_ON_FAILOVER: &str = "x-cancel-on-ha-failover";
 
-pub(crate) struct RemoteLink {
-    nodes: Nodes,
-    connect_timeout: Duration,
-    interruptions: Arc<Notify>,
+/// What it takes to open a channel on one node.
+#[derive(Clone)]
+pub(super) struct Dial {
+    pub node: Arc<Node>,
+    pub purpose: String,
+    pub limit: Duration,
+    pub interruptions: Arc<Notify>,
 }
 
-impl RemoteLink {
-    pub fn new(urls: &str, connect_timeout: Duration) -> Result<Self, Error> {
-        Ok(Self { nodes: Nodes::new(Address::parse_list(urls)?), connect_timeout, interruptions: Arc::default() })
-    }
-}
-
-#[async_trait]
-impl Link for RemoteLink {
-    async fn open(&self, purpose: &str) -> Result<Box<dyn Channel>, Error> {
-        let mut failure = None;
-        for (index, node) in self.nodes.in_order() {
-            let opening = RemoteChannel::open(node, purpose, self.interruptions.clone());
-            match within(self.connect_timeout, node, opening).await {
-                Ok(channel) => {
-                    self.nodes.prefer(index);
-                    return Ok(Box::new(channel));
-                }
-                Err(Error::Refused { reason, .. }) => {
-                    failure = Some(Error::Login { address: node.address.label.clone(), reason })
-                }
-                Err(error) => {
-                    node.note_down();
-                    failure.get_or_insert(error);
-                }
-            }
+impl Dial {
+    pub async fn open(&self) -> Result<RemoteChannel, Error> {
+        let address = &self.node.address.label;
+        let error = match timeout(self.limit, RemoteChannel::open(self.clone())).await {
+            Ok(Ok(channel)) => return Ok(channel),
+            Ok(Err(error)) => translate(address, error),
+            Err(_) => Error::unreachable(address, format!("no answer in {:?}", self.limit)),
+        };
+        if let Error::Refused { reason, .. } = error {
+            return Err(Error::Login { address: address.clone(), reason });
         }
-        Err(failure.expect("there is at least one address"))
-    }
-
-    fn is_to_cluster(&self) -> bool {
-        self.nodes.are_several()
-    }
-
-    async fn interrupt(&self) -> Result<(), Error> {
-        self.interruptions.notify_waiters();
-        Ok(())
+        self.node.note_down();
+        Err(error)
     }
 }
 
@@ -84,8 +65,8 @@ impl Drop for Closing {
     }
 }
 
-struct RemoteChannel {
-    node: Arc<Node>,
+pub(super) struct RemoteChannel {
+    dial: Dial,
     connection: Closing,
     channel: lapin::Channel,
     notices: BoxStream<'static, lapin::Event>,
@@ -96,8 +77,8 @@ struct RemoteChannel {
 }
 
 impl RemoteChannel {
-    async fn open(node: &Arc<Node>, purpose: &str, interruptions: Arc<Notify>) -> lapin::Result<Self> {
-        let address = &node.address;
+    async fn open(dial: Dial) -> lapin::Result<Self> {
+        let (address, purpose) = (&dial.node.address, &dial.purpose);
         let properties = ConnectionProperties::default().with_connection_name(format!("ackord {purpose}").into());
         let runtime = lapin::runtime::default_runtime()?;
         let connection =
@@ -110,11 +91,11 @@ impl RemoteChannel {
             _ => error,
         })?;
         let cut = |()| lapin::Event::Error(std::io::Error::other("it was cut on purpose").into());
-        let interrupted = interruptions.notified_owned().map(cut).into_stream();
+        let interrupted = dial.interruptions.clone().notified_owned().map(cut).into_stream();
         let notices = futures_util::stream::select(connection.0.events_listener(), interrupted).boxed();
         let channel = connection.0.create_channel().await?;
         Ok(Self {
-            node: node.clone(),
+            dial,
             notices,
             confirms: Confirms::new(channel.clone()),
             channel,
@@ -122,6 +103,20 @@ impl RemoteChannel {
             consumers: SelectAll::new(),
             failure: None,
         })
+    }
+
+    async fn add_consumer(&mut self, queue: &str, prefetch: u16, arguments: FieldTable) -> Result<(), Error> {
+        // lapin copies and hashes the tag for each frame, and a broker's own is long.
+        let (channel, tag) = (&self.channel, self.consumers.len().to_string().into());
+        let call = async {
+            channel.basic_qos(prefetch, Default::default()).await?;
+            channel.basic_consume(queue.into(), tag, Default::default(), arguments).await
+        };
+        let consumer = self.dial.node.call(call).await?;
+        let deliveries = consumer.map_ok(delivered).ready_chunks(DELIVERIES_PER_TURN);
+        // A cancel by the broker ends the stream with no error, so the end is made an item.
+        self.consumers.push(deliveries.map(Some).chain(futures_util::stream::iter([None])).boxed());
+        Ok(())
     }
 
     fn poll_events(&mut self, context: &mut Context<'_>, events: &mut Vec<LinkEvent>) -> Poll<Result<(), Error>> {
@@ -159,7 +154,7 @@ impl RemoteChannel {
             return;
         }
         if !self.connection.0.status().connected() {
-            self.node.note_down();
+            self.dial.node.note_down();
         }
         if self.failure.as_ref().is_none_or(|known| known.refusal_code().is_none() && error.is_amqp_soft_error()) {
             self.failure = Some(translate(self.address(), error));
@@ -170,11 +165,11 @@ impl RemoteChannel {
 #[async_trait]
 impl Channel for RemoteChannel {
     fn address(&self) -> &str {
-        &self.node.address.label
+        &self.dial.node.address.label
     }
 
-    fn unanswered(&self, reason: String) -> Error {
-        self.node.unanswered(reason)
+    fn note_unanswered(&self) {
+        self.dial.node.note_down();
     }
 
     async fn declare(&mut self, declaration: &Declaration) -> Result<QueueState, Error> {
@@ -206,29 +201,37 @@ impl Channel for RemoteChannel {
             let queue = channel.queue_declare(name, options, arguments).await?;
             Ok(QueueState { messages: queue.message_count(), consumers: queue.consumer_count() })
         };
-        within(CALL_TIMEOUT, &self.node, call).await
+        self.dial.node.call(call).await
     }
 
     async fn delete_queue(&mut self, name: &str) -> Result<(), Error> {
-        within(CALL_TIMEOUT, &self.node, self.channel.queue_delete(name.into(), Default::default())).await.map(drop)
+        self.dial.node.call(self.channel.queue_delete(name.into(), Default::default())).await.map(drop)
     }
 
     async fn enable_confirms(&mut self) -> Result<(), Error> {
-        within(CALL_TIMEOUT, &self.node, self.channel.confirm_select(Default::default())).await
+        self.dial.node.call(self.channel.confirm_select(Default::default())).await
     }
 
+    /// When a queue is deleted, RabbitMQ 3 consumes again by itself. If the queue is back within 30 ms that succeeds,
+    /// and then it drops every delivery. [`CANCEL_ON_FAILOVER`] forbids it, but a quorum queue there refuses that
+    /// argument. It also refuses a consumer on a channel with a global prefetch, which so has the same effect.
     async fn consume(&mut self, queue: &str, prefetch: u16, priority: Option<i32>) -> Result<(), Error> {
-        // lapin copies and hashes the tag for each frame, and a broker's own is long.
-        let (channel, tag) = (&self.channel, self.consumers.len().to_string().into());
-        let call = async {
-            channel.basic_qos(prefetch, Default::default()).await?;
-            channel.basic_consume(queue.into(), tag, Default::default(), consumer_arguments(priority)).await
-        };
-        let consumer = within(CALL_TIMEOUT, &self.node, call).await?;
-        let deliveries = consumer.map_ok(delivered).ready_chunks(DELIVERIES_PER_TURN);
-        // A cancel by the broker ends the stream with no error, so the end is made an item.
-        self.consumers.push(deliveries.map(Some).chain(futures_util::stream::iter([None])).boxed());
-        Ok(())
+        let arguments = consumer_arguments(priority);
+        if !self.consumers.is_empty() {
+            return self.add_consumer(queue, prefetch, arguments).await;
+        }
+        if !self.dial.node.refusals.lock().unwrap().contains(queue) {
+            let mut arguments = arguments.clone();
+            arguments.insert(CANCEL_ON_FAILOVER.into(), true.into());
+            match self.add_consumer(queue, prefetch, arguments).await {
+                Err(Error::Refused { reason, .. }) if reason.contains(CANCEL_ON_FAILOVER) => {}
+                other => return other,
+            }
+            self.dial.node.refusals.lock().unwrap().insert(queue.into());
+            *self = self.dial.open().await?;
+        }
+        self.add_consumer(queue, prefetch, arguments).await?;
+        self.dial.node.call(self.channel.basic_qos(u16::MAX, BasicQosOptions { global: true })).await
     }
 
     fn publish(&mut self, messages: &[Message]) {
@@ -264,16 +267,19 @@ pub(super) fn read(delivery: lapin::message::Delivery) -> Message {
     Parts::received(delivery.exchange.into(), delivery.routing_key.into(), &delivery.properties, delivery.data).into()
 }
 
-async fn within<T>(limit: Duration, node: &Node, call: impl Future<Output = lapin::Result<T>>) -> Result<T, Error> {
-    match timeout(limit, call).await {
-        Ok(result) => result.map_err(|error| translate(&node.address.label, error)),
-        Err(_) => Err(node.unanswered(format!("no answer in {limit:?}"))),
+impl Node {
+    async fn call<T>(&self, call: impl Future<Output = lapin::Result<T>>) -> Result<T, Error> {
+        let Ok(result) = timeout(CALL_TIMEOUT, call).await else {
+            self.note_down();
+            return Err(Error::unreachable(&self.address.label, format!("no answer in {CALL_TIMEOUT:?}")));
+        };
+        result.map_err(|error| translate(&self.address.label, error))
     }
 }
 
 fn translate(address: &str, error: lapin::Error) -> Error {
     const NOT_ALLOWED: u16 = 530;
-    let source = match error.kind() {
+    let source: Cause = match error.kind() {
         ErrorKind::ProtocolError(refusal) if error.is_amqp_soft_error() || refusal.get_id() == NOT_ALLOWED => {
             return Error::Refused { code: refusal.get_id(), reason: refusal.get_message().to_string() };
         }
@@ -285,5 +291,5 @@ fn translate(address: &str, error: lapin::Error) -> Error {
         }
         _ => error.into(),
     };
-    Error::Unreachable { address: address.into(), source }
+    Error::unreachable(address, source)
 }
