@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
-use std::{env, thread};
+use std::{env, panic};
 
 use ackord_drill::worker::Job;
 use ackord_drill::{Fault, Plan, Report, SETUPS, Setup, run, soak, tables};
@@ -20,7 +20,7 @@ const SOAK_FAULTS: [Fault; 7] = {
 /// Moves orders through real processes while faults strike, and counts what is lost or repeated
 #[derive(Parser)]
 enum Arguments {
-    /// Strike the set-ups, side by side, with each fault that applies to them
+    /// Strike the set-ups, one after another, with each fault that applies to them
     Faults {
         /// Only these set-ups
         #[arg(long, value_delimiter = ',', value_parser = Setup::named)]
@@ -72,16 +72,14 @@ fn main() -> Result<()> {
                 return Err(with_own_mounts(&program)).context("cannot run unshare");
             }
             let (mut reports, mut failures) = (Vec::new(), Vec::new());
-            thread::scope(|scope| {
-                let runs: Vec<_> = plans.iter().map(|plan| (plan.setup.name, scope.spawn(|| run(plan)))).collect();
-                for (name, run) in runs {
-                    match run.join() {
-                        Ok(Ok(report)) => reports.push(report),
-                        Ok(Err(error)) => failures.push(format!("{error:#}")),
-                        Err(_) => failures.push(format!("{name} ended with the panic above")),
-                    }
+            // Side by side, the set-ups would starve each other's servers, and the recovery times would measure that.
+            for plan in &plans {
+                match panic::catch_unwind(|| run(plan)) {
+                    Ok(Ok(report)) => reports.push(report),
+                    Ok(Err(error)) => failures.push(format!("{error:#}")),
+                    Err(_) => failures.push(format!("{} ended with the panic above", plan.setup.name)),
                 }
-            });
+            }
             conclude(&reports, failures)
         }
     }

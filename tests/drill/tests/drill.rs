@@ -40,6 +40,12 @@ fn a_service_with_an_embedded_broker_loses_nothing_when_killed() {
     drill(setup("embedded"), &[Fault::KillConsumer], 1, 1);
 }
 
+/// With this seed a publisher declares the deleted queue again while RabbitMQ is still trying to restore its consumers.
+#[test]
+fn work_resumes_on_rabbitmq_3_when_a_queue_is_deleted() {
+    drill(Setup::named("rabbitmq3").unwrap(), &[Fault::KillBroker, Fault::DeleteQueue], 1, 1);
+}
+
 #[test]
 fn the_checker_fails_the_tutorial_recipe() {
     let verdict = drill(setup("recipe"), &[Fault::CutBroker], 2, 1);
