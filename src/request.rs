@@ -1,6 +1,7 @@
 //! The asking side of request and reply.
 
 use std::collections::HashMap;
+use std::mem::DropGuard;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -43,15 +44,6 @@ pub(crate) struct Replies {
     awaited: Mutex<HashMap<String, oneshot::Sender<Message>>>,
 }
 
-/// Takes a request off the list however its future ends.
-struct Awaited<'a>(&'a Replies, &'a str);
-
-impl Drop for Awaited<'_> {
-    fn drop(&mut self) {
-        self.0.awaited.lock().unwrap().remove(self.1);
-    }
-}
-
 pub(crate) async fn request<Reply: DeserializeOwned>(
     runtime: &Arc<Runtime>,
     message: Message,
@@ -64,7 +56,7 @@ pub(crate) async fn request<Reply: DeserializeOwned>(
     replies.listening.get_or_init(|| runtime.spawn(listen(runtime.clone())));
     let (sender, reply) = oneshot::channel();
     replies.awaited.lock().unwrap().insert(correlation_id.clone(), sender);
-    let _awaited = Awaited(replies, &correlation_id);
+    let _awaited = DropGuard::new(&correlation_id, |id| _ = replies.awaited.lock().unwrap().remove(id));
 
     // A reply to a queue that has gone is lost, so the request is sent again, and answered from the store.
     let keep_asking = async {
@@ -112,7 +104,7 @@ async fn open_reply_queue(link: &dyn Link) -> Result<(Box<dyn Channel>, String),
     Ok((channel, name))
 }
 
-async fn take_replies(runtime: &Runtime) -> Result<std::convert::Infallible, Error> {
+async fn take_replies(runtime: &Runtime) -> Result<!, Error> {
     let link = &*runtime.publisher.link;
     let (mut channel, name) = first_to_answer(link, || open_reply_queue(link)).await?;
     runtime.replies.queue.send_replace(Some(name));

@@ -126,7 +126,7 @@ pub struct Sender {
 impl Sender {
     /// Never blocks, so the caller must bound what it has in flight. A closed link ignores commands.
     pub fn send(&self, commands: Vec<Command>) -> Result<(), Stopped> {
-        self.broker.mailbox.post(Request::Link(LinkRequest::Commands(self.id, commands))).then_some(()).ok_or(Stopped)
+        self.broker.mailbox.post(Request::Link(LinkRequest::Commands(self.id, commands))).ok_or(Stopped)
     }
 }
 

@@ -1,6 +1,5 @@
 //! Running a handler: in a task of its own, under a timeout, while its lease is renewed.
 
-use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -104,7 +103,7 @@ impl Run {
                 _ = attempt.lease_lost.set(());
                 // If the store was only slow, the lease may still be ours.
                 if turn.lease.renew().await != Some(true) {
-                    return std::future::pending::<Infallible>().await;
+                    std::future::pending::<!>().await;
                 }
             }
         });

@@ -90,14 +90,14 @@ pub(super) fn started(
     history: History,
     retention: Duration,
 ) -> Bytes {
-    let mut digits = itoa::Buffer::new();
+    let mut digits = core::fmt::NumBuffer::new();
     let mut write = |texts: [&str; 2]| texts.iter().for_each(|text| buffer.extend_from_slice(text.as_bytes()));
     write(["0", ":"]);
     if let Some((process, claim)) = owner {
-        write([process, digits.format(claim)]);
+        write([process, claim.format_into(&mut digits)]);
     }
     for number in [history.attempts.into(), history.crashes.into(), retention.as_millis() as u64] {
-        write([":", digits.format(number)]);
+        write([":", number.format_into(&mut digits)]);
     }
     buffer.split().freeze()
 }

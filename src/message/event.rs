@@ -103,7 +103,7 @@ impl<T> std::ops::Deref for Json<T> {
 impl<T: DeserializeOwned + Send + Sync + 'static> Payload for Json<T> {
     fn decode(message: &Message) -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
         // .NET writes a byte order mark unless told otherwise.
-        let body = message.body().strip_prefix("\u{feff}".as_bytes()).unwrap_or(message.body());
+        let body = message.body().trim_prefix("\u{feff}".as_bytes());
         Ok(Self(serde_json::from_slice(body)?))
     }
 }

@@ -3,7 +3,6 @@
 //! Relays take turns through a hold that lapses, which only saves duplicates. Whenever the hold is in doubt, the rows
 //! that were confirmed are forgotten and go out again: another relay may have set them back since.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -79,7 +78,7 @@ impl Hold {
     }
 
     /// Renews the hold for as long as it is polled.
-    pub async fn keep(&self) -> Infallible {
+    pub async fn keep(&self) -> ! {
         loop {
             sleep(HOLD / 4).await;
             // Not `hold`: a hold that was lost and won back would let an outdated settlement through.

@@ -83,9 +83,7 @@ impl Intake {
     }
 
     pub fn removed(&self, count: usize) {
-        _ = self
-            .rows
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |rows| Some(rows.saturating_sub(count as u64)));
+        self.rows.update(Ordering::Relaxed, Ordering::Relaxed, |rows| rows.saturating_sub(count as u64));
     }
 
     /// Counting reads the whole table, so it gets a fiftieth of the time at most.

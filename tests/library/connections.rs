@@ -1,5 +1,6 @@
 //! Outages, failover, logins, TLS and a broker that blocks publishers.
 
+use std::assert_matches;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -114,7 +115,7 @@ async fn with_an_outbox_a_service_starts_while_the_broker_is_down(world: World) 
     let (proxy, runs) = (Proxy::to(world.port()), Runs::default());
     proxy.refuse(true);
     let builder = || Bus::connect(url(proxy.port())).dedup(Redis::shared().url());
-    assert!(matches!(builder().await, Err(Error::Unreachable { .. })));
+    assert_matches!(builder().await, Err(Error::Unreachable { .. }));
 
     // Its whole allowance is one attempt, so an outage that spent any would park the rows.
     let with_outbox = || builder().outbox(world.sqlite("outbox")).park_after(ms(0));
@@ -221,7 +222,7 @@ async fn a_wrong_login_is_a_clear_error_without_the_password(world: World) {
     let port = world.port();
     for url in [format!("amqp://guest:s3cret@127.0.0.1:{port}"), format!("{}/no-such-host", world.url())] {
         let error = Bus::connect(url).outbox(world.sqlite("outbox")).await.unwrap_err();
-        assert!(matches!(error, Error::Login { .. }), "{error:?}");
+        assert_matches!(error, Error::Login { .. });
         assert!(!format!("{error:?}").contains("s3cret"));
     }
     Bus::connect(format!("{}/", world.url())).await.unwrap();

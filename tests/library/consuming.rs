@@ -1,5 +1,6 @@
 //! Dedup, retries, parking and shutdown.
 
+use std::assert_matches;
 use std::future::pending;
 use std::sync::Arc;
 
@@ -249,7 +250,7 @@ async fn senseless_settings_are_refused(world: World) {
         (bus.subscribe(&world.queue), "no handler"),
         (bus.subscribe("").handle(runs.succeeding()), "name"),
     ] {
-        assert!(matches!(mistaken.await, Err(Error::Config(text)) if text.contains(cause)), "{cause}");
+        assert_matches!(mistaken.await.err(), Some(Error::Config(text)) if text.contains(cause), "{cause}");
     }
     assert_eq!(bus.queue(&world.queue).await.unwrap(), None);
 }

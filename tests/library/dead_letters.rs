@@ -1,5 +1,6 @@
 //! Reading, replaying and discarding parked messages.
 
+use std::assert_matches;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
@@ -179,7 +180,7 @@ async fn a_pass_that_has_lost_its_channel_replays_no_more(world: World) {
     let letter = reader.next().await.unwrap().unwrap();
     await_depth(&bus, &dead, 0).await;
     bus.interrupt().await.unwrap();
-    assert!(matches!(reader.replay(letter).await, Err(ackord::Error::Unreachable { .. })));
+    assert_matches!(reader.replay(letter).await, Err(ackord::Error::Unreachable { .. }));
     assert!(reader.next().await.is_err());
     _ = reader.close().await;
     await_depth(&bus, &dead, 10).await;

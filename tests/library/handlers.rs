@@ -1,5 +1,6 @@
 //! Typed, batch and replying handlers, and middleware.
 
+use std::assert_matches;
 use std::sync::{Arc, Mutex};
 
 use ackord::{Bytes, Delivery, Event, Failure, Message, Next, PublishErrorKind, RequestError};
@@ -108,10 +109,10 @@ async fn a_repeated_request_gets_the_stored_reply(world: World) {
     for (id, run) in [("a", 1), ("b", 2), ("a", 1)] {
         assert_eq!(ask(id, 60_000).await.unwrap(), (id.into(), run));
     }
-    assert!(matches!(ask("ignored", 200).await, Err(RequestError::Timeout { id }) if id == "ignored"));
-    assert!(matches!(bus.request::<u8>(world.message("a"), ms(60_000)).await, Err(RequestError::Reply(_))));
+    assert_matches!(ask("ignored", 200).await, Err(RequestError::Timeout { id }) if id == "ignored");
+    assert_matches!(bus.request::<u8>(world.message("a"), ms(60_000)).await, Err(RequestError::Reply(_)));
     let nobody = bus.request::<u8>(Message::to_queue(world.name("nobody"), ""), ms(60_000)).await;
-    assert!(matches!(nobody, Err(RequestError::Publish(error)) if error.kind() == PublishErrorKind::Unroutable));
+    assert_matches!(nobody, Err(RequestError::Publish(error)) if error.kind() == PublishErrorKind::Unroutable);
 }
 
 async fn a_request_survives_a_lost_connection(world: World) {

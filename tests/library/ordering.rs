@@ -1,5 +1,6 @@
 //! Ordered subscriptions.
 
+use std::assert_matches;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
@@ -133,7 +134,7 @@ async fn replicas_share_the_partitions(world: World) {
     assert!(replicas.iter().all(|runs| runs.len() > 0), "one replica had all 12 partitions");
 
     let other_count = subscription(5).handle(replicas[0].succeeding()).await;
-    assert!(matches!(other_count, Err(Error::Conflict(text)) if text.contains(".12.")));
+    assert_matches!(other_count.err(), Some(Error::Conflict(text)) if text.contains(".12."));
 }
 
 async fn a_key_can_come_from_the_body(world: World) {

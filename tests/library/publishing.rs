@@ -1,5 +1,6 @@
 //! Confirms, returns, nacks and topology.
 
+use std::assert_matches;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -230,7 +231,7 @@ async fn a_conflict_names_the_queue_and_the_argument(world: World) {
     };
     assert!([&world.queue, "x-max-length", "existing_queue"].iter().all(|word| text.contains(word)), "{text}");
     let other_kind = Topology::new().exchange(Exchange::new(world.name("x"), ExchangeKind::Topic));
-    assert!(matches!(bus.declare(&other_kind).await, Err(Error::Conflict(text)) if text.contains("type")));
+    assert_matches!(bus.declare(&other_kind).await, Err(Error::Conflict(text)) if text.contains("type"));
 
     bus.subscribe(&world.queue).existing_queue().retry([]).handle(runs.succeeding()).await.unwrap();
     world.send(&bus, ["a"]).await;

@@ -1,5 +1,6 @@
 //! Redis as it behaves in production: down, read-only, full, failing over, resharding, and behind TLS.
 
+use std::assert_matches;
 use std::sync::Arc;
 
 use ackord::{Bus, Bytes, Delivery, Error, Subscription};
@@ -165,10 +166,7 @@ async fn a_redis_that_would_evict_is_refused_unless_allowed() {
 
     let bus = world.builder().dedup(format!("{}?allow_eviction=true", redis.url())).await.unwrap();
     assert_eq!(bus.dedup().unwrap().report().await.unwrap().eviction.as_deref(), Some("volatile-lru"));
-    assert!(matches!(
-        world.builder().dedup(format!("{}?allow_evicton=true", redis.url())).await,
-        Err(Error::Config(_))
-    ));
+    assert_matches!(world.builder().dedup(format!("{}?allow_evicton=true", redis.url())).await, Err(Error::Config(_)));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,5 +1,6 @@
 //! The outbox from end to end: transactions, order, backoff, parking and scheduling, on both stores and both brokers.
 
+use std::assert_matches;
 use std::collections::HashMap;
 
 use ackord::outbox::RowState;
@@ -199,8 +200,8 @@ async fn a_late_commit_is_not_skipped(world: World) {
     bus.subscribe(&world.queue).retry([]).handle(runs.succeeding()).await.unwrap();
     let mut open = Vec::new();
     for id in ["rolled back", "slow", "quick"] {
-        open.push(pool.begin().await.unwrap());
-        bus.publish_in(open.last_mut().unwrap(), world.message(id).with_ordering_key("k")).await.unwrap();
+        let transaction = open.push_mut(pool.begin().await.unwrap());
+        bus.publish_in(transaction, world.message(id).with_ordering_key("k")).await.unwrap();
     }
     for count in [1, 2] {
         open.pop().unwrap().commit().await.unwrap();
@@ -240,11 +241,11 @@ async fn the_tables_can_come_from_a_migration_and_a_newer_version_is_refused() {
     let world = World::new(Link::Bundled);
     let pool = postgres(&world).await;
     let start = async || with_outbox(&world, &pool).existing_tables().await;
-    assert!(matches!(start().await, Err(Error::Config(text)) if text.contains("ackord outbox schema")));
+    assert_matches!(start().await, Err(Error::Config(text)) if text.contains("ackord outbox schema"));
     sqlx::raw_sql(AssertSqlSafe(ackord::schema::<sqlx::Postgres>())).execute(&pool).await.unwrap();
     start().await.unwrap();
     sqlx::raw_sql("UPDATE ackord_schema SET version = 99").execute(&pool).await.unwrap();
-    assert!(matches!(start().await, Err(Error::Config(text)) if text.contains("version 99")));
+    assert_matches!(start().await, Err(Error::Config(text)) if text.contains("version 99"));
 }
 
 #[tokio::test]
@@ -253,5 +254,5 @@ async fn a_database_that_does_not_sync_is_refused() {
     let options =
         (*sqlite(&world).await.connect_options()).clone().synchronous(sqlx::sqlite::SqliteSynchronous::Normal);
     let result = with_outbox(&world, &SqlitePool::connect_with(options).await.unwrap()).await;
-    assert!(matches!(result, Err(Error::Config(text)) if text.contains("synchronous")));
+    assert_matches!(result, Err(Error::Config(text)) if text.contains("synchronous"));
 }

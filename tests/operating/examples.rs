@@ -74,7 +74,7 @@ fn each_pattern_prints_its_result() {
 #[test]
 fn a_peak_is_spread_out() {
     let output = output_of(&mut example("peak_shaving"));
-    let last = output.lines().last().and_then(|line| line.strip_prefix("handled 300 after ")?.strip_suffix(" ms"));
+    let last = output.lines().last().and_then(|line| line.strip_circumfix("handled 300 after ", " ms"));
     assert!(output.starts_with("accepted 300") && last.unwrap().parse::<u32>().unwrap() >= 2000, "{output}");
 }
 

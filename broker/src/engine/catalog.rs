@@ -48,7 +48,7 @@ pub struct QueueDefinition {
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("a vector takes any value")
+    postcard::to_vec(value).expect("a vector takes any value")
 }
 
 impl Engine {

@@ -13,7 +13,7 @@ pub struct Form(pub Map<String, Value>);
 impl Form {
     /// No body counts as an empty object.
     pub fn parse(body: &[u8]) -> Result<Self, Failure> {
-        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        let body = body.trim_prefix("\u{feff}".as_bytes());
         if body.trim_ascii().is_empty() {
             return Ok(Self::default());
         }

@@ -195,7 +195,7 @@ pub struct Run {
 }
 
 pub fn put(value: &impl Serialize, out: &mut Vec<u8>) {
-    postcard::to_io(value, out).expect("a vector takes any value");
+    postcard::to_extend(value, out).expect("a vector takes any value");
 }
 
 /// The values that `put` wrote one after another.

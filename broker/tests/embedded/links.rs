@@ -1,3 +1,4 @@
+use std::assert_matches;
 use std::time::Duration;
 
 use ackord_broker::link::{Connector, Event, Stopped};
@@ -31,7 +32,7 @@ async fn a_return_comes_before_its_confirm() {
     let (_folder, broker) = start();
     let mut client = Client::open(&broker.connector()).await;
     client.start_publishing(vec![persistent("nowhere", "lost")]);
-    assert!(matches!(client.next().await, Some(Event::Return { content }) if content.body == "lost"));
+    assert_matches!(client.next().await, Some(Event::Return { content }) if content.body == "lost");
     client.await_confirms().await;
 }
 
@@ -71,7 +72,7 @@ async fn stopping_confirms_what_was_sent_and_closes_links() {
     client.start_publishing(vec![persistent("orders", "last")]);
     broker.stop().unwrap();
     client.await_confirms().await;
-    assert!(matches!(client.method().await, AMQPClass::Connection(connection::AMQPMethod::Close(_))));
+    assert_matches!(client.method().await, AMQPClass::Connection(connection::AMQPMethod::Close(_)));
     assert!(client.next().await.is_none());
     assert_eq!(client.sender.send(Vec::new()), Err(Stopped));
     assert!(connector.open().1.recv().await.is_none());

@@ -1,5 +1,6 @@
 //! The folder's version and modes, and backups of it.
 
+use std::assert_matches;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -17,7 +18,7 @@ fn a_newer_format_is_refused_and_left_as_it_is() {
     overwrite(&data.path().join("checkpoint"), 8, &2_u32.to_le_bytes());
     let before = files(data.path());
     for error in [start(data.path(), "").err().unwrap(), check(data.path()).unwrap_err()] {
-        assert!(matches!(error, Error::NewerFormat { found: 2, supported: 1, .. }), "{error}");
+        assert_matches!(error, Error::NewerFormat { found: 2, supported: 1, .. });
     }
     assert!(files(data.path()) == before);
 }

@@ -1,5 +1,6 @@
 //! A broker in this process, or in one of its own that can be killed.
 
+use std::assert_matches;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
@@ -77,11 +78,15 @@ async fn a_folder_is_locked_until_its_broker_dies() {
     let (data, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let first = Process::start(data.path(), "");
     let refusal = start(data.path(), "").err().unwrap();
-    assert!(matches!(&refusal, Error::Locked(path) if path == data.path()), "{refusal}");
-    assert!(matches!(ackord_broker::check(data.path()), Err(Error::Locked(_))));
-    assert!(matches!(ackord_broker::salvage(data.path(), other.path()), Err(Error::Locked(_))));
+    assert_matches!(&refusal, Error::Locked(path) if path == data.path());
+    assert_matches!(ackord_broker::check(data.path()), Err(Error::Locked(_)));
+    assert_matches!(ackord_broker::salvage(data.path(), other.path()), Err(Error::Locked(_)));
     first.connect().declare("still-served", Default::default()).unwrap();
     drop(first);
     let _second = start(data.path(), "").unwrap();
-    assert!(matches!(start(data.path(), ""), Err(Error::Locked(_))), "a broker in the same process is refused too");
+    assert_matches!(
+        start(data.path(), "").err(),
+        Some(Error::Locked(_)),
+        "a broker in the same process is refused too"
+    );
 }

@@ -1,5 +1,7 @@
 //! What the folder takes and gives back, and what happens when disk or memory is short.
 
+use std::assert_matches;
+
 use amq_protocol::protocol::{AMQPClass, connection};
 
 use crate::client::Client;
@@ -128,7 +130,7 @@ fn low_memory_blocks_publishers_until_consumers_catch_up() {
     consumer.ack(0, true);
     consumer.close().unwrap();
     let unblocked = publisher.method().unwrap();
-    assert!(matches!(unblocked, AMQPClass::Connection(connection::AMQPMethod::Unblocked(_))), "{unblocked:?}");
+    assert_matches!(unblocked, AMQPClass::Connection(connection::AMQPMethod::Unblocked(_)));
     publisher.await_confirms(0).unwrap();
     assert_eq!(connect(&broker).drain_numbers("later"), Vec::from_iter(0..publisher.published));
 }

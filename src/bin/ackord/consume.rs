@@ -196,7 +196,7 @@ fn start_printer(failed: Arc<SetOnce<std::io::Error>>) -> Bodies {
             for (body, _) in &batch {
                 match is_terminal {
                     true => output.write_all(terminal::plain(&String::from_utf8_lossy(body)).as_bytes())?,
-                    false => output.write_all(body.strip_suffix(b"\n").unwrap_or(body))?,
+                    false => output.write_all(body.trim_suffix(b"\n"))?,
                 }
                 output.write_all(b"\n")?;
             }

@@ -1,5 +1,7 @@
 //! Confirms, returns, transactions, `user_id` and direct reply-to.
 
+use std::assert_matches;
+
 use amq_protocol::protocol::{BasicProperties, basic, confirm, queue, tx};
 use serde_json::json;
 
@@ -80,7 +82,7 @@ fn a_transactions_publishes_appear_at_the_commit_or_never() {
         assert_eq!(channel.connection.take_rest(), []);
 
         channel.must(tx::Commit {});
-        assert!(matches!(&channel.connection.take_rest()[..], [returned] if returned.is::<basic::Return>()));
+        assert_matches!(&channel.connection.take_rest()[..], [returned] if returned.is::<basic::Return>());
         queues.iter().for_each(|queue| stage(&channel, queue, "abandoned"));
         channel.close();
         assert_eq!(queues.map(|queue| watcher.drain(&queue)), ["kept", "kept"]);

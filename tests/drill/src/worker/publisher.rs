@@ -52,7 +52,7 @@ impl Till {
 
 pub async fn publish<D: Sql>(bus: &Bus, pool: &Pool<D>, shift: &Shift, journal: &Journal) {
     let mut till = Till::new(shift);
-    for turn in 0u64.. {
+    for turn in 0..=u64::MAX {
         let mut orders = till.batch().await;
         if turn % 10 == 0 {
             let abandoned = [till.order()];
