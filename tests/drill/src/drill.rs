@@ -22,6 +22,8 @@ use crate::rig::{Brokers, Rig};
 use crate::worker::{POISONS, RETRY, Role, Shift};
 
 const POLL: Duration = Duration::from_millis(100);
+/// RabbitMQ saves the record of a new quorum queue late, and cannot bring the queue back if it is killed before then.
+const WARM_UP: Duration = Duration::from_secs(2);
 pub const PATIENCE: Duration = Duration::from_secs(60);
 /// How long to wait for the next of some orders, when part of them are known to be gone.
 pub const SHORT_PATIENCE: Duration = Duration::from_secs(3);
@@ -119,6 +121,7 @@ impl<'a> Drill<'a> {
         let began = now();
         let at_work = |drill: &mut Self| drill.progress.resumed(0, 0, began, &drill.crew.workers);
         drill.watch(PATIENCE * 3, at_work).context("the workers did not start")?;
+        drill.pass(WARM_UP);
         Ok(drill)
     }
 
