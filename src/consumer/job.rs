@@ -1,7 +1,7 @@
 //! One delivery outside a turn: before its first attempt, between attempts, and on its way to another queue.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -31,6 +31,8 @@ pub(super) struct Source {
     pub ending: CancellationToken,
     /// No ack can be sent any more, so the broker has the original back.
     pub closed: AtomicBool,
+    /// How many jobs are pausing before a retry in place.
+    pub resting: AtomicUsize,
 }
 
 /// What the session needs to know of a delivery when it is settled.
@@ -130,7 +132,9 @@ impl Job {
 
     async fn retry_in_place(self, key: Arc<str>, pause: Duration) -> Option<Next> {
         let again = async {
+            self.from.resting.fetch_add(1, Ordering::Relaxed);
             sleep(pause).await;
+            self.from.resting.fetch_sub(1, Ordering::Relaxed);
             self.from.consumer.admit().await
         };
         let admission = self.from.ending.run_until_cancelled(again).await?;

@@ -43,7 +43,7 @@ use crate::backoff::Backoff;
 use crate::bus::Runtime;
 use crate::dedup::{Ledger, Mark, digest};
 use crate::error::describe;
-use crate::link::{Channel, first_to_answer};
+use crate::link::{Channel, Move, first_to_answer};
 use crate::telemetry::ConsumerMetrics;
 use crate::topology::{Declaration, OnConflict, declare_all};
 use crate::{Error, Message};
@@ -150,27 +150,27 @@ impl Consumer {
     }
 
     /// Nothing has failed, so nothing is declared.
-    async fn move_from(&self, address: &str, queue: &Feed, prefetch: u16) -> Result<Box<dyn Channel>, Error> {
-        let mut channel = self.runtime.publisher.link.open_elsewhere(&queue.name, address).await?;
+    async fn open_moved(&self, wish: &Move, queue: &Feed, prefetch: u16) -> Result<Box<dyn Channel>, Error> {
+        let mut channel = self.runtime.publisher.link.open_moved(&queue.name, wish).await?;
         channel.consume(&queue.name, prefetch, queue.priority).await?;
         Ok(channel)
     }
 
-    /// `backoff` is given if the last channel failed, and `leaving` if it was idle.
+    /// `backoff` is given if the last channel failed, and `wish` if it was idle.
     async fn reopen(
         &self,
         queue: &Feed,
         prefetch: u16,
         backoff: Option<Duration>,
-        leaving: Option<String>,
+        wish: Option<Move>,
     ) -> Result<Box<dyn Channel>, Error> {
         tokio::time::sleep(backoff.unwrap_or_default()).await;
         // Deliveries that nothing can be done with would only count against the queue's limits.
         _ = self.paused.subscribe().wait_for(|paused| !paused).await;
         self.ledger.pipeline.wait_for_store().await;
         let attempt = || async {
-            match &leaving {
-                Some(address) => self.move_from(address, queue, prefetch).await,
+            match &wish {
+                Some(wish) => self.open_moved(wish, queue, prefetch).await,
                 None => self.open(queue, prefetch).await,
             }
         };
@@ -191,7 +191,7 @@ impl Consumer {
         self.note_trouble(queue, &mut trouble, first.is_none().then(|| "the broker is down".into()));
         loop {
             let delay = trouble.as_ref().map(|_| backoff.delay());
-            let reopen = self.reopen(&feed, prefetch.count(), delay, vigil.leaving.take());
+            let reopen = self.reopen(&feed, prefetch.count(), delay, vigil.next.take());
             let opened = match first.take() {
                 Some(channel) => Ok(channel),
                 None => match self.runtime.stopping.run_until_cancelled(reopen).await {

@@ -52,8 +52,13 @@ pub(super) async fn run(
     vigil: &mut Vigil,
 ) -> Result<(), Error> {
     let ending = consumer.runtime.stopping.child_token();
-    let source =
-        Arc::new(Source { consumer: consumer.clone(), queue: queue.into(), ending, closed: AtomicBool::new(false) });
+    let source = Arc::new(Source {
+        consumer: consumer.clone(),
+        queue: queue.into(),
+        ending,
+        closed: AtomicBool::new(false),
+        resting: 0.into(),
+    });
     let mut session = Session {
         consumer,
         acks: Acks::default(),
@@ -120,11 +125,11 @@ impl Session<'_> {
                     due => hold_timer.as_mut().reset(due),
                 },
                 () = &mut idle_timer => {
-                    let is_idle = self.acks.unsettled() == 0;
+                    let is_idle = self.waiting.is_empty() && self.stages.is_at_rest() && self.acks.unsettled() < prefetch.count().into();
                     // No job is polled while the broker answers.
                     if is_idle && busy_at.elapsed() >= vigil.patience() {
                         source.ending.run_until_cancelled(vigil.check(channel, &source.queue)).await.transpose()?;
-                        self.must_close |= vigil.leaving.is_some();
+                        self.must_close |= vigil.next.is_some();
                         busy_at = Instant::now();
                     }
                     idle_timer.as_mut().reset(if is_idle { busy_at } else { Instant::now() } + vigil.patience());
@@ -141,6 +146,7 @@ impl Session<'_> {
                     read_at = Instant::now();
                     for event in events.drain(..) {
                         if let LinkEvent::Delivered { tag, redelivered, message } = event {
+                            vigil.note_delivery();
                             self.acks.open(tag, read_at);
                             let (bytes, lane) = (message.body().len(), consumer.lane(&message));
                             self.held_bytes += bytes;

@@ -3,6 +3,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
 use futures_util::future::BoxFuture;
@@ -78,6 +79,12 @@ impl Stages {
 
     pub fn is_empty(&self) -> bool {
         !self.is_stirred && self.trips.is_empty() && self.runs.is_empty() && self.asides.is_empty()
+    }
+
+    /// Whether every job only waits for a retry, so that a new channel would cut nothing short.
+    pub fn is_at_rest(&self) -> bool {
+        let resting = self.source.resting.load(Ordering::Relaxed);
+        !self.is_stirred && self.trips.is_empty() && self.runs.is_empty() && self.asides.len() == resting
     }
 
     pub fn advance(&mut self, next: Next, now: Instant) {

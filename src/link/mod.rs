@@ -29,8 +29,8 @@ pub(crate) trait Link: Send + Sync {
     /// and one subscription's trouble never reaches another.
     async fn open(&self, purpose: &str) -> Result<Box<dyn Channel>, Error>;
 
-    /// Tries the node at `address` only if no other answers.
-    async fn open_elsewhere(&self, purpose: &str, _address: &str) -> Result<Box<dyn Channel>, Error> {
+    /// Like `open`, with a wish for the node.
+    async fn open_moved(&self, purpose: &str, _wish: &Move) -> Result<Box<dyn Channel>, Error> {
         self.open(purpose).await
     }
 
@@ -55,6 +55,15 @@ pub(crate) trait Link: Send + Sync {
     fn listens_on(&self) -> Option<std::net::SocketAddr> {
         None
     }
+}
+
+/// Each has a channel's [address](Channel::address).
+#[derive(Debug, PartialEq)]
+pub(crate) enum Move {
+    /// To any other node that answers.
+    From(String),
+    /// To this node, unless it was down lately.
+    To(String),
 }
 
 /// Any error ends the channel. No call but `events` waits longer than the link's deadline.

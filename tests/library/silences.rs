@@ -1,6 +1,6 @@
 //! Consumers that RabbitMQ keeps attached and serves no more.
 
-use ackord::{Bus, Subscription};
+use ackord::{Bus, Failure, Message, Subscription};
 use ackord_test_servers::{RabbitMq, Redis};
 use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable};
@@ -42,16 +42,31 @@ async fn a_consumer_leaves_a_node_whose_replica_is_down() {
     let (world, runs) = (World::new(Link::InProcess), Runs::default());
     let nodes = RabbitMq::start_cluster(&["a", "b", "c"].map(|node| world.folder.path().join(node)), "");
     let publisher = Bus::connect(nodes[2].url()).require(Subscription::new(&world.queue).ordered()).await.unwrap();
-    let stop = format!("ok = ra:stop_server(quorum_queues, {{'%2F_{}', node()}}).", world.queue);
-    nodes[0].ctl(&["eval", &stop]);
+    let stop = |queue: &str| format!("ok = ra:stop_server(quorum_queues, {{'%2F_{queue}', node()}}).");
+    nodes[0].ctl(&["eval", &stop(&world.queue)]);
     world.send(&publisher, 0..100).await;
 
     let urls = nodes.iter().map(RabbitMq::url).collect::<Vec<_>>().join(",");
-    let bus = Bus::connect(urls).dedup(Redis::shared().url()).await.unwrap();
+    let bus = Bus::connect(&urls).dedup(Redis::shared().url()).await.unwrap();
     bus.subscribe(&world.queue).ordered().handle(runs.succeeding()).await.unwrap();
     runs.reach(100).await;
     assert_eq!(runs.ids(), (0..100).map(|id| id.to_string()).collect::<Vec<_>>());
     assert_eq!(runs.attempts(), [(1, false); 100]);
+
+    // This replica goes down later, while its consumer has a message that waits for a retry.
+    let (queue, runs) = (world.name("retrying"), Runs::default());
+    let publisher = Bus::connect(nodes[2].url()).require(Subscription::new(&queue).ordered()).await.unwrap();
+    let bus = Bus::connect(&urls).dedup(Redis::shared().url()).await.unwrap();
+    let send =
+        async |id: &str| publisher.publish(Message::to_queue(&queue, "").with_id(id).with_ordering_key(id)).await;
+    send("failing").await.unwrap();
+    let handler = runs.deciding(|order| if order.id() == "failing" { Err(Failure::retry("no")) } else { Ok(()) });
+    bus.subscribe(&queue).ordered().retry([ms(3_600_000)]).handle(handler).await.unwrap();
+    runs.reach(1).await;
+    nodes[0].ctl(&["eval", &stop(&queue)]);
+    send("other").await.unwrap();
+    runs.reach(2).await;
+    assert_eq!(runs.ids(), ["failing", "other"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

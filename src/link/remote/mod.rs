@@ -11,7 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::sync::Notify;
 
-use super::{Channel, Link};
+use super::{Channel, Link, Move};
 use crate::Error;
 use address::Address;
 use channel::{Dial, RemoteChannel};
@@ -50,8 +50,8 @@ impl Link for RemoteLink {
         Ok(Box::new(channel))
     }
 
-    async fn open_elsewhere(&self, purpose: &str, address: &str) -> Result<Box<dyn Channel>, Error> {
-        Ok(Box::new(self.open_first(purpose, self.nodes.after(address)).await?))
+    async fn open_moved(&self, purpose: &str, wish: &Move) -> Result<Box<dyn Channel>, Error> {
+        Ok(Box::new(self.open_first(purpose, self.nodes.for_move(wish)).await?))
     }
 
     fn is_to_cluster(&self) -> bool {

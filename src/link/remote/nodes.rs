@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::address::Address;
+use crate::link::Move;
 
 /// A node that has just come back takes consumers before its replicas have caught up, and delivers nothing until then.
 const SHUNNED_FOR: Duration = Duration::from_secs(30);
@@ -43,10 +44,12 @@ impl Nodes {
         self.starting_at(self.preferred.load(Ordering::Relaxed))
     }
 
-    /// From the next one on, and this one last of all.
-    pub fn after(&self, address: &str) -> Vec<&Arc<Node>> {
+    pub fn for_move(&self, wish: &Move) -> Vec<&Arc<Node>> {
+        let (Move::From(address) | Move::To(address)) = wish;
         let mut order = self.starting_at(self.index_of(address));
-        order.sort_by_key(|node| node.address.label == address);
+        if let Move::From(left) = wish {
+            order.sort_by_key(|node| node.address.label == *left);
+        }
         order
     }
 
@@ -99,9 +102,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_node_that_is_left_goes_behind_even_those_that_were_down() {
-        let nodes = three();
-        assert_eq!(hosts(nodes.after("b:1")), "cab");
+        let (nodes, from) = (three(), Move::From("b:1".into()));
+        assert_eq!(hosts(nodes.for_move(&Move::To("b:1".into()))), "bca");
+        assert_eq!(hosts(nodes.for_move(&from)), "cab");
         nodes.all[2].note_down();
-        assert_eq!(hosts(nodes.after("b:1")), "acb");
+        assert_eq!(hosts(nodes.for_move(&from)), "acb");
     }
 }
