@@ -62,7 +62,7 @@ pub(crate) trait Link: Send + Sync {
 pub(crate) enum Move {
     /// To any other node that answers.
     From(String),
-    /// To this node, unless it was down lately.
+    /// To this node, if it answers.
     To(String),
 }
 

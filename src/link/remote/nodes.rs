@@ -47,9 +47,10 @@ impl Nodes {
     pub fn for_move(&self, wish: &Move) -> Vec<&Arc<Node>> {
         let (Move::From(address) | Move::To(address)) = wish;
         let mut order = self.starting_at(self.index_of(address));
-        if let Move::From(left) = wish {
-            order.sort_by_key(|node| node.address.label == *left);
-        }
+        order.sort_by_key(|node| match wish {
+            Move::From(_) => node.address.label == *address,
+            Move::To(_) => node.address.label != *address,
+        });
         order
     }
 
@@ -101,11 +102,11 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_node_that_is_left_goes_behind_even_those_that_were_down() {
+    async fn a_move_outweighs_which_nodes_were_down() {
         let (nodes, from) = (three(), Move::From("b:1".into()));
-        assert_eq!(hosts(nodes.for_move(&Move::To("b:1".into()))), "bca");
         assert_eq!(hosts(nodes.for_move(&from)), "cab");
         nodes.all[2].note_down();
         assert_eq!(hosts(nodes.for_move(&from)), "acb");
+        assert_eq!(hosts(nodes.for_move(&Move::To("c:1".into()))), "cab");
     }
 }

@@ -230,6 +230,20 @@ impl Drill<'_> {
             }
             Brokers::Embedded(..) => {}
         }
+        Ok(self.resumption(now())?.max(self.mend_replicas(node)?))
+    }
+
+    /// A full disk can corrupt a replica's log, and the node then starts without it. Work must resume even so, but
+    /// until an operator replaces it, the next node to go would take the queue's majority along.
+    fn mend_replicas(&mut self, node: usize) -> Result<Duration> {
+        let replaced = match &self.rig.brokers {
+            Brokers::Rabbit(nodes) if nodes.len() > 1 => nodes[node].replace_dead_replicas(),
+            _ => Vec::new(),
+        };
+        if replaced.is_empty() {
+            return Ok(Duration::ZERO);
+        }
+        eprintln!("        {}: replaced the corrupt replicas of {replaced:?}", self.plan.setup.name);
         self.resumption(now())
     }
 

@@ -176,6 +176,22 @@ impl RabbitMq {
         output_of(command.args(arguments))
     }
 
+    /// Replaces each quorum queue replica on this node that is not running, and returns the names of those queues.
+    pub fn replace_dead_replicas(&self) -> Vec<String> {
+        let program = r#"lists:flatten([
+            begin
+                {resource, Host, queue, Name} = amqqueue:get_name(Queue),
+                ok = rabbit_quorum_queue:delete_member(Host, Name, node()),
+                timer:sleep(1000),
+                ok = rabbit_quorum_queue:add_member(Host, Name, node(), voter, 30000),
+                binary_to_list(Name) ++ " "
+            end
+            || Queue <- rabbit_amqqueue:list_local_quorum_queues(),
+               whereis(element(1, amqqueue:get_pid(Queue))) =:= undefined
+        ])."#;
+        self.ctl(&["eval", program]).trim().trim_matches(['"', '[', ']']).split_whitespace().map(Into::into).collect()
+    }
+
     /// The node's name in its cluster.
     pub fn name(&self) -> &str {
         &self.member.name
