@@ -67,10 +67,6 @@ async fn a_consumer_leaves_a_node_whose_replica_is_down() {
     send("other").await.unwrap();
     runs.reach(2).await;
     assert_eq!(runs.ids(), ["failing", "other"]);
-
-    let mut replaced = nodes[0].replace_dead_replicas();
-    replaced.sort();
-    assert_eq!(replaced, [world.queue, queue], "both were down until now");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -221,7 +221,7 @@ impl Drill<'_> {
         }
         self.rig.disks[node].free();
         match &mut self.rig.brokers {
-            Brokers::Rabbit(nodes) => nodes[node].restart(),
+            Brokers::Rabbit(nodes) => nodes[node].restart_if_able(),
             Brokers::Bundled(process, _) => {
                 if process.pid().is_none() {
                     self.restarts += 1;
@@ -230,20 +230,19 @@ impl Drill<'_> {
             }
             Brokers::Embedded(..) => {}
         }
-        Ok(self.resumption(now())?.max(self.mend_replicas(node)?))
+        let took = self.resumption(now())?;
+        Ok(if self.rig.disks.len() > 1 { took.max(self.rebuild(node)?) } else { took })
     }
 
-    /// A full disk can corrupt a replica's log, and the node then starts without it. Work must resume even so, but
-    /// until an operator replaces it, the next node to go would take the queue's majority along.
-    fn mend_replicas(&mut self, node: usize) -> Result<Duration> {
-        let replaced = match &self.rig.brokers {
-            Brokers::Rabbit(nodes) if nodes.len() > 1 => nodes[node].replace_dead_replicas(),
-            _ => Vec::new(),
-        };
-        if replaced.is_empty() {
-            return Ok(Duration::ZERO);
-        }
-        eprintln!("        {}: replaced the corrupt replicas of {replaced:?}", self.plan.setup.name);
+    /// A full disk can corrupt a node's logs, so that it starts without some replica, or not at all. Work must resume
+    /// even so, but until an operator replaces the node, the next one to go would take a majority along.
+    fn rebuild(&mut self, node: usize) -> Result<Duration> {
+        let Brokers::Rabbit(nodes) = &mut self.rig.brokers else { unreachable!("only RabbitMQ has several nodes") };
+        let peer = (node + 1) % nodes.len();
+        let [damaged, peer] = nodes.get_disjoint_mut([node, peer])?;
+        self.rig.broker_proxies[node].refuse(true);
+        damaged.rebuild(peer);
+        self.rig.broker_proxies[node].refuse(false);
         self.resumption(now())
     }
 

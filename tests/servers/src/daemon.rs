@@ -2,7 +2,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -118,13 +118,23 @@ impl Daemon {
     }
 
     pub(crate) fn await_until(&mut self, goal: &str, reached: impl Fn(&Self) -> bool) {
+        if let Some(exit) = self.await_or_end(goal, reached) {
+            panic!("{} did not {goal} ({exit}):\n{}", self.name, self.log());
+        }
+    }
+
+    /// Gives the exit status if the program ends first.
+    pub(crate) fn await_or_end(&mut self, goal: &str, reached: impl Fn(&Self) -> bool) -> Option<ExitStatus> {
         let deadline = Instant::now() + START_LIMIT;
         while !reached(self) {
             let exit = self.running.as_mut().expect("a running program").try_wait().expect("polling a child");
-            let alive = exit.is_none() && Instant::now() < deadline;
-            assert!(alive, "{} did not {goal} (exit: {exit:?}):\n{}", self.name, self.log());
+            if exit.is_some() {
+                return exit;
+            }
+            assert!(Instant::now() < deadline, "{} did not {goal}:\n{}", self.name, self.log());
             sleep(Duration::from_millis(10));
         }
+        None
     }
 }
 

@@ -111,11 +111,7 @@ impl RabbitMq {
             Self::launch_as(member, conf, "[].", &[], None)
         };
         let nodes: Vec<_> = data.iter().enumerate().map(start).collect();
-        for node in &nodes[1..] {
-            for command in [&["stop_app"][..], &["join_cluster", nodes[0].name()], &["start_app"]] {
-                node.ctl(command);
-            }
-        }
+        nodes[1..].iter().for_each(|node| node.join(&nodes[0]));
         nodes
     }
 
@@ -176,20 +172,23 @@ impl RabbitMq {
         output_of(command.args(arguments))
     }
 
-    /// Replaces each quorum queue replica on this node that is not running, and returns the names of those queues.
-    pub fn replace_dead_replicas(&self) -> Vec<String> {
-        let program = r#"lists:flatten([
-            begin
-                {resource, Host, queue, Name} = amqqueue:get_name(Queue),
-                ok = rabbit_quorum_queue:delete_member(Host, Name, node()),
-                timer:sleep(1000),
-                ok = rabbit_quorum_queue:add_member(Host, Name, node(), voter, 30000),
-                binary_to_list(Name) ++ " "
-            end
-            || Queue <- rabbit_amqqueue:list_local_quorum_queues(),
-               whereis(element(1, amqqueue:get_pid(Queue))) =:= undefined
-        ])."#;
-        self.ctl(&["eval", program]).trim().trim_matches(['"', '[', ']']).split_whitespace().map(Into::into).collect()
+    /// Takes the node out of `peer`'s cluster, and brings it back with no data and a new replica of each quorum queue.
+    /// For part of that time it is a broker of its own, so keep clients away.
+    pub fn rebuild(&mut self, peer: &Self) {
+        self.kill();
+        peer.ctl(&["forget_cluster_node", self.name()]);
+        fs::remove_dir_all(self.member.data.as_ref().expect("a cluster's node")).expect("removing a node's data");
+        self.restart();
+        self.join(peer);
+        let grow =
+            "[_ | _] = [{_, {ok, _}} = Grown || Grown <- rabbit_quorum_queue:grow(node(), <<>>, <<>>, all, voter)].";
+        self.ctl(&["eval", grow]);
+    }
+
+    fn join(&self, peer: &Self) {
+        for command in [&["stop_app"][..], &["join_cluster", peer.name()], &["start_app"]] {
+            self.ctl(command);
+        }
     }
 
     /// The node's name in its cluster.
@@ -222,14 +221,21 @@ impl RabbitMq {
         self.node.restart();
         await_greeting(&mut self.node, self.port);
     }
+
+    /// Like [`restart`](Self::restart), for a node whose data may be too damaged to start on.
+    pub fn restart_if_able(&mut self) {
+        self.node.restart();
+        self.node.await_or_end("greet a client", |_| greet(self.port).is_ok());
+    }
+}
+
+fn await_greeting(node: &mut Daemon, port: u16) {
+    node.await_until("greet a client", |_| greet(port).is_ok());
 }
 
 /// The log cannot say when a node is ready, because it drops lines in a burst.
-fn await_greeting(node: &mut Daemon, port: u16) {
-    let greets = || -> io::Result<()> {
-        let mut stream = TcpStream::connect(("127.0.0.1", port))?;
-        stream.write_all(b"AMQP\0\0\x09\x01")?;
-        stream.read_exact(&mut [0])
-    };
-    node.await_until("greet a client", |_| greets().is_ok());
+fn greet(port: u16) -> io::Result<()> {
+    let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+    stream.write_all(b"AMQP\0\0\x09\x01")?;
+    stream.read_exact(&mut [0])
 }
